@@ -1,0 +1,114 @@
+"""A linear layer that skips zeros. After a ReLU, most of its inputs and most of its gradients are zero."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor, nn
+
+from .simd import WIDTH, empty, is_plain_float, kernel, load, multiply_add, splat, store
+
+DEPTH = 112  # Rows of the dense factor in one tile: 28 KiB, which stays in the first-level cache.
+ROWS_AT_ONCE = 1024
+MAX_DENSITY = 0.45  # Above this the dense product is as fast.
+MIN_SIDE = 192  # Below this, packing the tiles costs more than is saved.
+
+
+@kernel
+def _compress(matrix: Any, starts: Any, columns: Any, values: Any) -> None:
+    """Compressed sparse rows, separately for each band of `DEPTH` columns."""
+    for band in prange(len(starts)):
+        count = 0
+        part = matrix[:, band * DEPTH : (band + 1) * DEPTH]
+        for row in range(part.shape[0]):
+            starts[band, row] = count
+            for column in range(part.shape[1]):
+                value = part[row, column]
+                columns[band, count], values[band, count] = column, value
+                count += value != 0
+        starts[band, part.shape[0]] = count
+
+
+@kernel
+def _multiply(starts: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
+    for strip in prange(dense.shape[1] // WIDTH):
+        left = strip * WIDTH
+        buffer = np.empty((DEPTH + ROWS_AT_ONCE + 1) * WIDTH, np.float32)
+        skip = -np.int64(buffer.ctypes.data) % 64 // 4  # A load that straddles cache lines costs two.
+        aligned = buffer[skip : skip + (DEPTH + ROWS_AT_ONCE) * WIDTH].reshape(-1, WIDTH)
+        tile, sums = aligned[:DEPTH], aligned[DEPTH:]
+        for top in range(0, len(product), ROWS_AT_ONCE):
+            rows = min(ROWS_AT_ONCE, len(product) - top)
+            sums[:rows] = 0
+            for band in range(len(starts)):
+                part = dense[band * DEPTH : (band + 1) * DEPTH]
+                if dense.strides[1] == dense.itemsize:
+                    for k in range(len(part)):
+                        store(tile, (k, 0), load(part, (k, left)))
+                else:
+                    for j in range(WIDTH):
+                        for k in range(len(part)):
+                            tile[k, j] = part[k, left + j]
+                for row in range(rows):
+                    total = load(sums, (row, 0))
+                    for entry in range(starts[band, top + row], starts[band, top + row + 1]):
+                        at = np.uint64(entry)
+                        total = multiply_add(splat(values[band, at]), load(tile, (columns[band, at], 0)), total)
+                    store(sums, (row, 0), total)
+            if product.strides[1] == product.itemsize:
+                for row in range(rows):
+                    store(product, (top + row, left), load(sums, (row, 0)))
+            else:
+                for j in range(WIDTH):
+                    for row in range(rows):
+                        product[top + row, left + j] = sums[row, j]
+
+
+def _product(sparse: Tensor, dense: Tensor, out: Tensor) -> None:
+    """out = sparse @ dense. Any of the three may be a transposed view."""
+    sample = sparse[::17, ::13]
+    if (
+        min(*sparse.shape, dense.shape[1]) < MIN_SIDE
+        or dense.shape[1] % WIDTH
+        or (sample.count_nonzero() > MAX_DENSITY * sample.numel())
+    ):
+        torch.mm(sparse, dense, out=out)
+        return
+    rows, bands = len(sparse), -(-sparse.shape[1] // DEPTH)
+    starts = torch.empty(bands, rows + 1, dtype=torch.int32)
+    # Room for a dense matrix, but pages that are never written take no memory.
+    columns, values = torch.empty(bands, rows * DEPTH, dtype=torch.uint8), torch.empty(bands, rows * DEPTH)
+    _compress(sparse, starts, columns, values)
+    _multiply(starts, columns, values, dense, out)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        outputs = empty(len(inputs), len(weight))
+        _product(inputs, weight.T, outputs)
+        return outputs.add_(bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        gradient = gradient.contiguous()
+        for_inputs = for_weight = None
+        if ctx.needs_input_grad[1]:
+            for_weight = empty(*weight.shape)
+            _product(inputs.T, gradient, for_weight.T)
+        if ctx.needs_input_grad[0]:
+            for_inputs = empty(*inputs.shape)
+            _product(gradient, weight, for_inputs)
+        return for_inputs, for_weight, gradient.sum(0)
+
+
+class SparseInputLinear(nn.Linear):
+    """`nn.Linear`, with a bias, for a matrix of inputs."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if is_plain_float(inputs):
+            return _Linear.apply(inputs.contiguous(), self.weight, self.bias)
+        return super().forward(inputs)

@@ -1,0 +1,64 @@
+"""Writing files so that nothing is lost, and naming them so that nothing escapes its folder."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """A temporary file that takes the place of `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield temporary
+        if durable:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether `folder` is absent, or holds nothing but hidden files."""
+    return not folder.exists() or all(file.name.startswith(".") for file in folder.iterdir())
+
+
+def safe_names(texts: Iterable[str]) -> list[str]:
+    """A distinct file name for each text, valid on every system and as like the text as can be."""
+    names, taken = [], set()
+    for text in texts:
+        stem = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$', "_", text).encode(errors="replace")[-200:]
+        name = base = stem.decode(errors="ignore") or "_"
+        copy = 1
+        while name.casefold() in taken:
+            copy += 1
+            name = f"{base}-{copy}"
+        taken.add(name.casefold())
+        names.append(name)
+    return names
+
+
+def flat_stems(paths: list[Path]) -> list[str]:
+    """Distinct stems for files that are to share one folder: `a/x.jpg` and `b/x.jpg` become `a_x` and `b_x`."""
+    if not paths:
+        return []
+    root = os.path.commonpath([os.path.abspath(path.parent) for path in paths])
+    return safe_names(os.path.relpath(path.with_suffix(""), root) for path in paths)
