@@ -1,0 +1,92 @@
+"""Does the paper's VGG16 model learn on real images? Four VOC 2007 classes, at small scales, on a CPU.
+
+    python -m benchmarks.reduced_voc VOC2007_FOLDER WORK_FOLDER
+
+Finished stages are skipped, and a stage that was cut short goes on.
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from boicr_d2.evaluation import score_detections
+from boicr_d2.metrics import Detections
+from weak_d2.data.dataset import open_data
+
+from .runs import read_scores, train_net
+
+CLASSES = ["bicycle", "bus", "car", "tvmonitor"]
+IMAGES_PER_CLASS = {"train": 55, "val": 20}
+
+
+def lay_out(voc: Path, folder: Path) -> None:
+    """A VOC folder of links to a seeded choice of images."""
+    for split, count in IMAGES_PER_CLASS.items():
+        records = open_data(f"{voc}:{split}").with_classes(CLASSES).records
+        ids = set()
+        for tag in range(len(CLASSES)):
+            ids.update(random.Random(0).sample([r["image_id"] for r in records if tag in r["tags"]], count))
+        for name in [f"JPEGImages/{id}.jpg" for id in ids] + [f"Annotations/{id}.xml" for id in ids]:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(voc.resolve() / name)
+        (folder / "ImageSets/Main").mkdir(parents=True, exist_ok=True)
+        (folder / f"ImageSets/Main/{split}.txt").write_text("\n".join(sorted(ids)) + "\n")
+
+
+def whole_image_corloc(data: str) -> float | None:
+    records = open_data(data).with_classes(CLASSES).records
+    images, classes = np.indices((len(records), len(CLASSES))).reshape(2, -1)
+    boxes = np.array([[0, 0, records[image]["width"], records[image]["height"]] for image in images])
+    found = Detections(images, classes, boxes, np.ones(len(images)))
+    return score_detections(records, CLASSES, found, found, eleven_points=True).summary["CorLoc"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("voc", type=Path)
+    parser.add_argument("work", type=Path)
+    args = parser.parse_args()
+    data, labels = args.work / "VOC2007", args.work / "pseudo_boxes"
+    if not data.exists():
+        lay_out(args.voc, data)
+    train, val = f"{data}:train", f"{data}:val"
+    small = {
+        "WEAK.CLASSES": CLASSES,
+        "WEAK.GALLERY_SIZE": 2,
+        "INPUT.MIN_SIZE_TRAIN": [240, 288, 336],
+        "INPUT.MAX_SIZE_TRAIN": 500,
+        "INPUT.MIN_SIZE_TEST": 288,
+        "INPUT.MAX_SIZE_TEST": 500,
+        "TEST.AUG.ENABLED": False,
+    }
+    weak = small | {"DATASETS.TRAIN": [train], "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 500}
+    schedule = {"SOLVER.MAX_ITER": 500, "SOLVER.STEPS": [400], "DATASETS.TEST": [train, val]}
+    train_net("boicr_vgg16", args.work / "trained", weak | schedule)
+    no_learning = {"SOLVER.MAX_ITER": 1, "SOLVER.BASE_LR": 0, "DATASETS.TEST": [train]}
+    train_net("boicr_vgg16", args.work / "untrained", weak | no_learning)
+    if not labels.exists():
+        subprocess.run(
+            [sys.executable, "-m", "boicr_d2", "label", args.work / "trained", train, "-o", labels], check=True
+        )
+    schedule = {"SOLVER.MAX_ITER": 100, "SOLVER.STEPS": [80], "DATASETS.TRAIN": [str(labels)], "DATASETS.TEST": [val]}
+    train_net("boicr/fast_rcnn", args.work / "retrained", small | schedule)
+
+    def figure(run: str, split: str, name: str) -> float:
+        return read_scores(args.work / run, f"VOC2007:{split}")[name]
+
+    rows = [
+        ["One whole-image box", whole_image_corloc(train), None],
+        ["Untrained heads", figure("untrained", "train", "CorLoc"), None],
+        ["Boosted-OICR", figure("trained", "train", "CorLoc"), figure("trained", "val", "mAP")],
+        ["Fast R-CNN on its pseudo-boxes", None, figure("retrained", "val", "mAP")],
+    ]
+    print(tabulate(rows, ["", "CorLoc on train", "mAP on val"], "github", floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    main()

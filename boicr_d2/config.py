@@ -1,0 +1,54 @@
+from detectron2.config import CfgNode
+
+from weak_d2.config import add_weak_config
+
+from .modeling import meta_arch, roi_heads  # noqa: F401  (registers them)
+from .proposals import selective_search  # noqa: F401
+
+
+def add_boicr_config(cfg: CfgNode) -> None:
+    """Add Boosted-OICR's keys, with the paper's values."""
+    add_weak_config(cfg, "boicr")
+    cfg.BOICR = boicr = CfgNode()
+
+    # The parts, by their names in the registries. MODEL.PROPOSAL_GENERATOR.NAME is the proposal source.
+    boicr.BOX_FEATURES = "PooledBoxFeatures"
+    boicr.TEACHER = "TwoStreamTeacher"
+    boicr.MINER = "best_box"
+
+    boicr.AGENTS = 3  # K. With none, the first teacher alone detects: that is WSDDN.
+    boicr.DISTILLATION = True
+    # The IoU from which a proposal takes its seed's class. Adaptive, it rises to this value (eq. 7).
+    boicr.LAMBDA = 0.5
+    boicr.ADAPTIVE_LAMBDA = True
+    boicr.L_B = 100.0
+    # The IoU below which a proposal is ignored. Adaptive, it is LAMBDA_MAX - lambda instead (eq. 8).
+    boicr.LAMBDA_IGN = 0.0
+    boicr.ADAPTIVE_LAMBDA_IGN = True
+    boicr.LAMBDA_MAX = 0.51
+    # Eq. 9 never ignores a positive. The authors' program does, while lambda is below lambda_ign.
+    boicr.POSITIVES_FIRST = False
+    # The agents' weight for the proposals of an image without tags, which are all background.
+    boicr.NEGATIVE_WEIGHT = 1.0
+
+    # Selective Search runs on the image shrunk to this long side, which is VOC's.
+    boicr.SEARCH_SIDE = 500
+    boicr.SEARCH_QUALITY = False  # The slower mode, with about four times the boxes.
+
+    # Detections below this score are left out by `predict`, `label` and `Detector`, but not by scoring.
+    boicr.KEEP_SCORE = 0.3
+    # `label` also keeps each tag's best box whatever its score, and drops a box inside another of its class.
+    boicr.TIDY_LABELS = True
+    # For the supervised detector of the last stage: hand the data's boxes to the model.
+    boicr.TRAIN_ON_BOXES = False
+
+    cfg.MODEL.META_ARCHITECTURE = "BoostedOICR"
+    cfg.MODEL.PROPOSAL_GENERATOR.NAME = "SelectiveSearch"
+    cfg.MODEL.ROI_HEADS.NAME = "BoostedOICRHeads"
+    cfg.MODEL.ROI_HEADS.IN_FEATURES = ["features"]
+    cfg.MODEL.ROI_HEADS.PROPOSAL_APPEND_GT = False
+    cfg.MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE = 4096  # A random choice of at most this many proposals, in training.
+    cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = 1e-5
+    cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST = 0.3
+    cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION = 7
+    cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN = cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST = 50_000

@@ -1,0 +1,29 @@
+"""Pseudo-boxes for tagged images."""
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from .metrics import Detections
+
+NESTED_SHARE = 0.8
+
+
+def drop_nested(found: Detections) -> Detections:
+    """Of two boxes of a class, one mostly inside the other, keep the better. `found` is one image's, best first."""
+    low, high = found.boxes[:, :2], found.boxes[:, 2:]
+    shared = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low)).clip(0).prod(2)
+    areas = shared.diagonal()
+    clash = (shared >= NESTED_SHARE * np.minimum(areas[:, None], areas)) & (found.classes[:, None] == found.classes)
+    keep = np.zeros(len(areas), bool)
+    for row in range(len(keep)):
+        keep[row] = not clash[row, keep].any()
+    return found.select(keep)
+
+
+def choose_labels(found: Detections, best: Detections, tags: list[int], cfg: CfgNode) -> Detections:
+    """One image's detections of its tagged classes that are good enough to keep, best first."""
+    found = found.select(np.isin(found.classes, tags) & (found.scores > cfg.BOICR.KEEP_SCORE))
+    if not cfg.BOICR.TIDY_LABELS:
+        return found
+    missed = best.select(np.isin(best.classes, tags) & ~np.isin(best.classes, found.classes))
+    return drop_nested(Detections(*map(np.concatenate, zip(found, missed, strict=True))))

@@ -1,0 +1,80 @@
+"""Boosted-OICR as the shared trainer and commands see it, and the `Detector`."""
+
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from PIL import Image
+from torch import nn
+
+from weak_d2.boxes import rounded
+from weak_d2.cache import derive_seed
+from weak_d2.data.dataset import Record, locate
+from weak_d2.drawing import COLOURS, Canvas
+from weak_d2.errors import UserError
+from weak_d2.method import Method, Prediction
+from weak_d2.model_file import Weights
+from weak_d2.predictor import Predictor
+
+from . import authors
+from .config import add_boicr_config
+from .evaluation import DetectionEvaluator, to_detections
+from .labelling import drop_nested
+from .mapper import DetectionMapper
+from .proposals.files import attach_proposals
+
+
+class Boicr(Method):
+    one_tag_per_image = False
+
+    def add_config(self, cfg: CfgNode) -> None:
+        add_boicr_config(cfg)
+
+    def build_evaluator(self, dataset_name: str, output_dir: Path | None) -> DetectionEvaluator:
+        return DetectionEvaluator(dataset_name, output_dir)
+
+    def build_mapper(self, cfg: CfgNode, model: nn.Module, is_train: bool) -> DetectionMapper:
+        return DetectionMapper(cfg, model, is_train)
+
+    def load_records(self, cfg: CfgNode, dataset_name: str, is_train: bool) -> list[Record]:
+        records = super().load_records(cfg, dataset_name, is_train)
+        if is_train and cfg.BOICR.TRAIN_ON_BOXES and not any(record["annotations"] for record in records):
+            raise UserError(f"This config trains on boxes, and {dataset_name} has none. `boicr label` makes them.")
+        stage = "TRAIN" if is_train else "TEST"
+        names, files = cfg.DATASETS[stage], cfg.DATASETS[f"PROPOSAL_FILES_{stage}"]
+        if not files:
+            return records
+        if len(files) != len(names):
+            raise UserError(f"DATASETS.PROPOSAL_FILES_{stage} needs one file for each of DATASETS.{stage}.")
+        path = locate(files[names.index(dataset_name)])[0]
+        return attach_proposals(records, path, cfg.DATASETS[f"PRECOMPUTED_PROPOSAL_TOPK_{stage}"])
+
+    def convert_weights(self, cfg: CfgNode, weights: Weights) -> Weights:
+        return authors.convert(weights, cfg) if authors.is_authors(weights) else weights
+
+    def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
+        found = to_detections(output["instances"])
+        found = found.select(found.scores > cfg.BOICR.KEEP_SCORE)
+        found = drop_nested(found) if cfg.BOICR.TIDY_LABELS else found
+        return {
+            "detections": [
+                {"label": cfg.WEAK.CLASSES[label], "score": float(score), "box": rounded(box)}
+                for _, label, box, score in zip(*found, strict=True)
+            ]
+        }
+
+    def draw(self, image: Image.Image, prediction: Prediction) -> Image.Image:
+        canvas = Canvas(image, prediction["width"])
+        for detection in reversed(prediction["detections"]):
+            colour = COLOURS[derive_seed(detection["label"]) % len(COLOURS)]
+            canvas.box(detection["box"], colour, f"{detection['label']} {detection['score']:.2f}")
+        return canvas.image
+
+
+METHOD = Boicr()
+
+
+class Detector(Predictor):
+    """`Detector.load(MODEL)(image)["detections"]` is a list of `{"label", "score", "box"}`, best first."""
+
+    method = METHOD

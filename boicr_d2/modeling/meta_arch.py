@@ -1,0 +1,105 @@
+"""The detector. Images go through it one at a time, since padding would make each depend on its batch."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import (
+    META_ARCH_REGISTRY,
+    PROPOSAL_GENERATOR_REGISTRY,
+    build_proposal_generator,
+    build_roi_heads,
+    detector_postprocess,
+)
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor, nn
+
+from weak_d2.choices import choose
+from weak_d2.data.mapper import Inputs
+from weak_d2.data.stream import generator_for
+from weak_d2.errors import UserError
+from weak_d2.image_model import ImageModel
+
+from ..proposals.boxes import boxes_or_whole_image
+from .roi_heads import mean_losses
+from .views import list_views
+
+
+@META_ARCH_REGISTRY.register()
+class BoostedOICR(ImageModel):
+    """Takes Detectron2's input dicts with `tags`, and computes the `proposals` of those that have none.
+
+    At test it returns `instances`, and `best`: the best box of every class, whatever the thresholds.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        proposal_generator: nn.Module | None,
+        roi_heads: Any,
+        max_proposals: int,
+        test_views: CfgNode | None,
+        **shared: Any,
+    ) -> None:
+        super().__init__(**shared)
+        self.proposal_generator, self.roi_heads = proposal_generator, roi_heads
+        self.max_proposals, self.test_views = max_proposals, test_views
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        shared = super().from_config(cfg)
+        shapes = shared["backbone"].output_shape()
+        sources = [*PROPOSAL_GENERATOR_REGISTRY, ("PrecomputedProposals", None)]
+        choose(sources, "MODEL.PROPOSAL_GENERATOR.NAME", cfg.MODEL.PROPOSAL_GENERATOR.NAME)
+        return shared | {
+            "proposal_generator": build_proposal_generator(cfg, shapes),
+            "roi_heads": build_roi_heads(cfg, shapes),
+            "max_proposals": cfg.MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE,
+            "test_views": cfg.TEST.AUG.clone() if cfg.TEST.AUG.ENABLED else None,
+        }
+
+    def forward(self, batched_inputs: list[Inputs]) -> Any:
+        if self.training:
+            return mean_losses([self._losses(inputs) for inputs in batched_inputs])
+        return [self._detect(inputs) for inputs in batched_inputs]
+
+    def features_of(self, image: Tensor) -> dict[str, Tensor]:
+        return self.backbone(self.normalise(image)[None])
+
+    def propose(self, image: Tensor, features: dict[str, Tensor]) -> Instances:
+        if self.proposal_generator is None:
+            raise UserError("With PrecomputedProposals, every input needs `proposals`.")
+        return self.proposal_generator(ImageList.from_tensors([self.normalise(image)]), features, None)[0][0]
+
+    def _losses(self, inputs: Inputs) -> dict[str, Tensor]:
+        features = self.features_of(inputs["image"])
+        proposals = inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)
+        if len(proposals) > self.max_proposals:
+            proposals = proposals[
+                torch.from_numpy(generator_for(inputs).permutation(len(proposals))[: self.max_proposals])
+            ]
+        target = Instances(proposals.image_size, gt_classes=torch.tensor(inputs["tags"], dtype=torch.long))
+        return self.roi_heads(None, features, [proposals], [target])[1]
+
+    def _detect(self, inputs: Inputs) -> dict[str, Instances]:
+        """Each proposal's scores and box are averaged over the views before NMS."""
+        proposals, found = inputs.get("proposals"), []
+        size = tuple(inputs["image"].shape[1:])
+        for view in list_views(size, self.test_views):
+            image = view.of_image(inputs["image"])
+            features = self.features_of(image)
+            if proposals is None:
+                proposals = self.propose(image, features)
+                proposals = Instances(size, proposal_boxes=Boxes(view.undo(proposals.proposal_boxes.tensor)))
+            boxes, scores = self.roi_heads.score(
+                features[self.roi_heads.in_feature], view.of_boxes(boxes_or_whole_image(proposals))
+            )
+            found.append((view.undo(boxes), scores))
+        boxes, scores = (torch.stack(each).mean(0) for each in zip(*found, strict=True))
+        best_scores, rows = scores.max(0)
+        classes = torch.arange(len(rows), device=rows.device)
+        best = Instances(size, pred_boxes=Boxes(boxes[rows]), scores=best_scores, pred_classes=classes)
+        results = {"instances": self.roi_heads.detect(boxes, scores, size), "best": best}
+        height, width = inputs.get("height", size[0]), inputs.get("width", size[1])
+        return {name: detector_postprocess(each, height, width) for name, each in results.items()}

@@ -1,0 +1,160 @@
+"""The first teacher, K refinement agents and the distillation agent, on shared box features.
+
+Shapes: R proposals, C classes, A agents (the distillation agent, if there is one, is the last).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY
+from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
+from detectron2.structures import Instances
+from detectron2.utils.events import get_event_storage
+from torch import Tensor, nn
+
+from weak_d2.choices import choose
+from weak_d2.errors import UserError
+
+from ..proposals.boxes import boxes_or_whole_image
+from .box_features import BOX_FEATURES_REGISTRY, BoxFeatures
+from .losses import agent_loss, distillation_scores, image_loss
+from .mining import MINER_REGISTRY, Miner, Supervision, Thresholds, adaptive_lambda, supervise
+from .teachers import TEACHER_REGISTRY, Lesson, new_linear
+
+
+@dataclass
+class ThresholdSchedule:
+    """lambda and lambda_ign at each step, from the `BOICR` config node."""
+
+    settings: CfgNode
+    last_step: int
+
+    def __call__(self, step: int) -> Thresholds:
+        settings = self.settings
+        positive = settings.LAMBDA
+        if settings.ADAPTIVE_LAMBDA:
+            positive = adaptive_lambda(step, self.last_step, settings.L_B, settings.LAMBDA)
+        ignore = settings.LAMBDA_MAX - positive if settings.ADAPTIVE_LAMBDA_IGN else settings.LAMBDA_IGN  # Eq. 8
+        return Thresholds(positive, min(ignore, positive) if settings.POSITIVES_FIRST else ignore)
+
+
+@ROI_HEADS_REGISTRY.register()
+class BoostedOICRHeads(nn.Module):
+    """Of its `targets` it reads only `gt_classes`, as the image's tags."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_feature: str,
+        num_classes: int,
+        box_features: BoxFeatures,
+        teacher: nn.Module,
+        miner: Miner,
+        agents: int,
+        distillation: bool,
+        thresholds: Callable[[int], Thresholds],
+        negative_weight: float,
+        score_threshold: float,
+        nms_threshold: float,
+        max_detections: int,
+    ) -> None:
+        super().__init__()
+        if agents < distillation:
+            raise UserError("BOICR.AGENTS must be 1 or more, or 0 with BOICR.DISTILLATION False.")
+        self.in_feature, self.num_classes = in_feature, num_classes
+        self.box_features, self.teacher, self.miner = box_features, teacher, miner
+        self.refinements, self.distillation = agents, distillation
+        self.agents = new_linear(box_features.width, (agents + distillation) * (num_classes + 1)) if agents else None
+        self.thresholds, self.negative_weight = thresholds, negative_weight
+        self.score_threshold, self.nms_threshold, self.max_detections = score_threshold, nms_threshold, max_detections
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        heads, boicr = cfg.MODEL.ROI_HEADS, cfg.BOICR
+        in_feature = heads.IN_FEATURES[0]
+        shape = choose(input_shape.items(), "MODEL.ROI_HEADS.IN_FEATURES", in_feature)
+        box_features = choose(BOX_FEATURES_REGISTRY, "BOICR.BOX_FEATURES", boicr.BOX_FEATURES)(cfg, shape)
+        return {
+            "in_feature": in_feature,
+            "num_classes": heads.NUM_CLASSES,
+            "box_features": box_features,
+            "teacher": choose(TEACHER_REGISTRY, "BOICR.TEACHER", boicr.TEACHER)(cfg, shape, box_features.width),
+            "miner": choose(MINER_REGISTRY, "BOICR.MINER", boicr.MINER),
+            "agents": boicr.AGENTS,
+            "distillation": boicr.DISTILLATION,
+            "thresholds": ThresholdSchedule(boicr.clone(), cfg.SOLVER.MAX_ITER),
+            "negative_weight": boicr.NEGATIVE_WEIGHT,
+            "score_threshold": heads.SCORE_THRESH_TEST,
+            "nms_threshold": heads.NMS_THRESH_TEST,
+            "max_detections": cfg.TEST.DETECTIONS_PER_IMAGE,
+        }
+
+    def forward(
+        self,
+        images: object,
+        features: dict[str, Tensor],
+        proposals: list[Instances],
+        targets: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        maps = features[self.in_feature].split(1)
+        boxes = [boxes_or_whole_image(each) for each in proposals]
+        if not self.training:
+            sizes = [each.image_size for each in proposals]
+            return [self.detect(*self.score(*image), size) for *image, size in zip(maps, boxes, sizes, strict=True)], {}
+        assert targets is not None
+        losses = [self._image_losses(*image) for image in zip(maps, boxes, targets, strict=True)]
+        return proposals, mean_losses(losses)
+
+    def _run(self, features: Tensor, boxes: Tensor) -> tuple[Lesson, Tensor]:
+        """The teacher's lesson, and the agents' (A, R, C + 1) logits."""
+        vectors = self.box_features(features, boxes)
+        logits = self.agents(vectors) if self.agents else vectors[:, :0]
+        logits = logits.float().unflatten(1, (self.refinements + self.distillation, self.num_classes + 1))
+        return self.teacher(features, boxes, vectors), logits.transpose(0, 1)
+
+    def _image_losses(self, features: Tensor, boxes: Tensor, target: Instances) -> dict[str, Tensor]:
+        # Sizes are worked out where the proposals are, the CPU as a rule, so that a GPU is not waited for.
+        boxes = boxes[self.box_features.find_distinct(boxes)[0]].to(features.device, non_blocking=True)
+        tags = target.gt_classes.unique().to(features.device, non_blocking=True)
+        return self.losses(boxes, *self._run(features, boxes), tags, get_event_storage().iter)
+
+    def losses(self, boxes: Tensor, lesson: Lesson, logits: Tensor, tags: Tensor, step: int) -> dict[str, Tensor]:
+        """The terms of eq. 10."""
+        present = torch.zeros_like(lesson.image_scores).index_fill_(0, tags, 1)
+        losses = {"loss_image": image_loss(lesson.image_scores, present)}
+        for agent, (labels, weights, _) in enumerate(self.supervision(boxes, lesson, logits, tags, step)):
+            name = f"agent{agent + 1}" if agent < self.refinements else "distillation"
+            losses[f"loss_{name}"] = agent_loss(logits[agent], labels, weights)
+        return losses
+
+    @torch.no_grad()
+    def supervision(self, boxes: Tensor, lesson: Lesson, logits: Tensor, tags: Tensor, step: int) -> list[Supervision]:
+        """Each agent's labels: from the first teacher, from the agent before it, or from all K."""
+        if not len(tags):
+            background = tags.new_full((len(boxes),), self.num_classes)
+            return [Supervision(background, boxes.new_full((len(boxes),), self.negative_weight), boxes)] * len(logits)
+        scores = logits[: self.refinements].softmax(2)[..., :-1]
+        teachers = [lesson.box_scores, *scores][: self.refinements] + [distillation_scores(scores)] * self.distillation
+        return [supervise(boxes, teacher, tags, self.miner, self.thresholds(step)) for teacher in teachers]
+
+    def score(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each proposal's final box (R, 4) and scores (R, C), in one view of an image."""
+        boxes = boxes.to(features.device)
+        distinct, places = self.box_features.find_distinct(boxes)
+        lesson, logits = self._run(features, boxes[distinct])
+        scores = logits.softmax(2)[..., :-1].mean(0) if self.agents else lesson.box_scores
+        return boxes, scores[places]
+
+    def detect(self, boxes: Tensor, scores: Tensor, image_size: tuple[int, int]) -> Instances:
+        with_background = nn.functional.pad(scores, (0, 1))
+        limits = self.score_threshold, self.nms_threshold, self.max_detections
+        return fast_rcnn_inference_single_image(boxes, with_background, image_size, *limits)[0]
+
+
+def mean_losses(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}

@@ -1,0 +1,17 @@
+import numpy as np
+import torch
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+
+def as_proposals(boxes: np.ndarray | Tensor, image_size: tuple[int, ...]) -> Instances:
+    """Detectron2's form of (R, 4) boxes: clipped to the image, and without empty ones."""
+    clipped = Boxes(torch.as_tensor(boxes, dtype=torch.float32).clone())
+    clipped.clip(image_size)
+    clipped = clipped[clipped.nonempty()]
+    return Instances(image_size, proposal_boxes=clipped, objectness_logits=clipped.tensor.new_zeros(len(clipped)))
+
+
+def boxes_or_whole_image(proposals: Instances) -> Tensor:
+    boxes = proposals.proposal_boxes.tensor
+    return boxes if len(boxes) else boxes.new_tensor([[0, 0, *proposals.image_size[::-1]]])

@@ -1,0 +1,39 @@
+# Boosted-OICR as the paper trains it on VOC 2007: row 4 of its table 1.
+WEAK:
+  METHOD: boicr
+MODEL:
+  BACKBONE:
+    NAME: build_dilated_vgg_backbone
+    FREEZE_AT: 2
+  TIMM:
+    NAME: vgg16.tv_in1k
+  ROI_BOX_HEAD:
+    NAME: VGGHead
+    FC_DIM: 4096
+BOICR:
+  KEEP_SCORE: 0.3
+  TIDY_LABELS: False
+DATASETS:
+  TRAIN: ["VOC2007:trainval"]
+  TEST: ["VOC2007:test"]
+INPUT:
+  MIN_SIZE_TRAIN: [480, 576, 688, 864, 1200]
+  MAX_SIZE_TRAIN: 2000
+  MIN_SIZE_TEST: 688  # With TEST.AUG.ENABLED False.
+  MAX_SIZE_TEST: 4000
+SOLVER:
+  IMS_PER_BATCH: 2
+  IMS_PER_PASS: 1
+  BASE_LR: 0.001
+  STEPS: [30000]
+  MAX_ITER: 50000
+  WEIGHT_DECAY: 0.0005
+  BIAS_LR_FACTOR: 2.0
+  WEIGHT_DECAY_BIAS: 0.0
+TEST:
+  AUG:
+    ENABLED: True
+    MIN_SIZES: [480, 576, 688, 864, 1200]
+    MAX_SIZE: 4000
+    FLIP: True
+OUTPUT_DIR: output/boicr_vgg16
