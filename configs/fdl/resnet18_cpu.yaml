@@ -1,0 +1,20 @@
+# The paper's model at half its sizes on ResNet-18, with a solver that converges in a few epochs.
+_BASE_: ../fdl_resnet50.yaml
+MODEL:
+  BACKBONE:
+    FREEZE_AT: 2
+  TIMM:
+    NAME: resnet18.a1_in1k
+    FREEZE_NORM: True
+FDL:
+  RESIZE: 256
+  CROP: 224
+  REGION_SIZE: 112
+SOLVER:
+  OPTIMIZER: AdamW
+  BASE_LR: 0.0003
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 30
+  EPOCHS: 15
+  STEP_EPOCHS: []
+OUTPUT_DIR: output/fdl_resnet18_cpu

@@ -1,0 +1,3 @@
+# The whole method.
+_BASE_: ../fdl_resnet50.yaml
+OUTPUT_DIR: output/fdl_table2_row4

@@ -1,0 +1,43 @@
+"""Attention maps and the object box. A `frame` is the box of the original image that the network saw."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+MASK_SIDE = 224
+
+
+def grad_cam(features: Tensor, class_weights: Tensor) -> Tensor:
+    """(N, C, h, w) Grad-CAM maps, up to scale. After average pooling, a class's gradient is its row of weights."""
+    return F.relu(torch.einsum("ndhw,cd->nchw", features, class_weights))
+
+
+def to_unit_range(attention: Tensor) -> Tensor:
+    """A flat map says nothing of where the object is, and becomes all ones."""
+    low, high = attention.aminmax()
+    return (attention - low) / (high - low) if high > low else torch.ones_like(attention)
+
+
+def to_original(boxes: Tensor, frame: Tensor) -> Tensor:
+    """From shares of the network's input to pixels of the original image."""
+    return boxes * (frame[2:] - frame[:2]).repeat(2) + frame[:2].repeat(2)
+
+
+def object_box(attention: Tensor, frame: Tensor, threshold: float) -> Tensor:
+    """The one rectangle round everything in an (h, w) map that reaches `threshold` of its range."""
+    mask = to_unit_range(F.interpolate(attention[None, None], MASK_SIDE, mode="bilinear")[0, 0]) >= threshold
+    xs, ys = mask.any(0).nonzero()[:, 0], mask.any(1).nonzero()[:, 0]
+    return to_original(torch.stack([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1]) / MASK_SIDE, frame)
+
+
+def over_whole_image(attention: Tensor, frame: Tensor, width: int, height: int, side: int) -> np.ndarray:
+    """An (h, w) map from 0 to 1, resampled to cover the whole image with `side` cells on its long side."""
+    scale = side / max(width, height)
+    x0, y0, x1, y1 = (frame * scale).round().long().tolist()
+    whole = torch.zeros(max(round(height * scale), y0 + 1, y1), max(round(width * scale), x0 + 1, x1))
+    size = max(y1 - y0, 1), max(x1 - x0, 1)
+    whole[y0 : y0 + size[0], x0 : x0 + size[1]] = F.interpolate(
+        to_unit_range(attention)[None, None], size, mode="bilinear"
+    )[0, 0]
+    return whole.numpy()

@@ -1,0 +1,93 @@
+"""The discriminative RPN, which scores fixed anchors by how well the classifier does on them."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
+from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor, nn
+from torchvision.ops import box_iou
+
+from .regions import select_regions
+
+# Anchors are laid out for the paper's input and last map. Other inputs and backbones are scaled to these.
+INPUT_SIDE, STRIDE = 448, 32
+GRID = INPUT_SIDE // STRIDE
+
+
+@PROPOSAL_GENERATOR_REGISTRY.register()
+class DiscriminativeRPN(nn.Module):
+    """A level per list of anchor sizes, each at half the resolution of the last. No gradient reaches the backbone."""
+
+    anchors: Tensor  # (A, 4) in shares of the input, ordered by level, size, ratio, y, x
+    overlapping: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_feature: str,
+        in_channels: int,
+        channels: int,
+        anchor_generator: DefaultAnchorGenerator,
+        nms_threshold: float,
+        regions: int,
+    ) -> None:
+        super().__init__()
+        self.in_feature, self.regions = in_feature, regions
+        counts = anchor_generator.num_anchors
+        self.levels = nn.ModuleList(
+            nn.Conv2d(channels if level else in_channels, channels, 3, stride=2 if level else 1, padding=1)
+            for level in range(len(counts))
+        )
+        self.scorers = nn.ModuleList(nn.Conv2d(channels, count, 1) for count in counts)
+        grids = [torch.empty(side, side) for side in (-(-GRID // 2**level) for level in range(len(counts)))]
+        by_position = zip(anchor_generator(grids), counts, strict=True)
+        anchors = torch.cat(
+            [boxes.tensor.view(-1, count, 4).transpose(0, 1).flatten(0, 1) for boxes, count in by_position]
+        )
+        self.register_buffer("anchors", anchors / INPUT_SIDE, persistent=False)
+        # An anchor inside one of twice its size has an IoU of exactly 0.25, which rounding must not decide.
+        self.register_buffer("overlapping", box_iou(anchors, anchors) >= nms_threshold - 1e-5, persistent=False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        in_feature, shape = list(input_shape.items())[-1]
+        levels = [ShapeSpec(stride=STRIDE * 2**level) for level in range(len(cfg.MODEL.ANCHOR_GENERATOR.SIZES))]
+        return {
+            "in_feature": in_feature,
+            "in_channels": shape.channels,
+            "channels": cfg.FDL.RPN_CHANNELS,
+            "anchor_generator": DefaultAnchorGenerator(cfg, levels),
+            "nms_threshold": cfg.FDL.NMS_THRESH,
+            "regions": cfg.FDL.REGIONS,
+        }
+
+    def score_anchors(self, features: Tensor) -> Tensor:
+        hidden, scores = features.detach(), []
+        if hidden.shape[2:] != (GRID, GRID):
+            hidden = F.interpolate(hidden.float(), GRID, mode="bilinear", antialias=True)
+        for level, scorer in zip(self.levels, self.scorers, strict=True):
+            hidden = F.relu(level(hidden))
+            scores.append(scorer(hidden).flatten(1))
+        return torch.cat(scores, dim=1).float()
+
+    def propose(self, features: dict[str, Tensor], count: int) -> tuple[Tensor, Tensor]:
+        """The best regions, (N, count, 4) in shares of the input, and their raw scores S (eq. 1)."""
+        scores = self.score_anchors(features[self.in_feature])
+        chosen = select_regions(scores, self.overlapping, count)
+        return self.anchors[chosen], scores.gather(1, chosen)
+
+    def forward(
+        self, images: ImageList, features: dict[str, Tensor], targets: object = None
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        """Detectron2's interface. The losses need a classifier's verdict on the regions, so they are the caller's."""
+        boxes, scores = self.propose(features, self.regions)
+        height, width = images.tensor.shape[2:]
+        boxes = boxes * boxes.new_tensor([width, height] * 2)
+        each_image = zip(images.image_sizes, boxes, scores, strict=True)
+        return [Instances(size, proposal_boxes=Boxes(b), objectness_logits=s) for size, b, s in each_image], {}
