@@ -1,0 +1,27 @@
+_BASE_: ../../configs/boicr/resnet50.yaml
+WEAK:
+  GALLERY_SIZE: 2
+MODEL:
+  DEVICE: cpu
+  BACKBONE:
+    FREEZE_AT: 0
+  TIMM:
+    NAME: test_efficientnet_gn
+    WEIGHTS: random
+    OUTPUT_STRIDE: 8
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 20
+  ROI_BOX_HEAD:
+    POOLER_RESOLUTION: 2
+    FC_DIM: 16
+BOICR:
+  KEEP_SCORE: 0.1
+INPUT:
+  MIN_SIZE_TRAIN: [64, 80]
+  MIN_SIZE_TEST: 72
+SOLVER:
+  MAX_ITER: 4
+  STEPS: [3]
+TEST:
+  AUG:
+    MIN_SIZES: [64, 80]

@@ -1,0 +1,17 @@
+_BASE_: ../../configs/fdl_resnet50.yaml
+WEAK:
+  GALLERY_SIZE: 2
+MODEL:
+  DEVICE: cpu
+  TIMM:
+    NAME: test_efficientnet_gn
+    WEIGHTS: random
+FDL:
+  RESIZE: 72
+  CROP: 64
+  REGION_SIZE: 32
+  RPN_CHANNELS: 8
+SOLVER:
+  IMS_PER_BATCH: 2
+  MAX_ITER: 4
+  STEPS: [3]

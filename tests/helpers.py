@@ -1,0 +1,79 @@
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from detectron2.utils.events import EventStorage
+from PIL import Image
+
+from weak_d2 import register_data
+from weak_d2.config import load_config
+from weak_d2.model_file import build_new_model
+
+ROOT = Path(__file__).parent.parent
+TINY = {method: ROOT / f"tests/configs/{method}_tiny.yaml" for method in ("boicr", "fdl")}
+
+
+def reference(name):
+    """A file of the authors' outputs or of real benchmark samples. These cannot be redistributed."""
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"the reference material {name} is not beside the checkout")
+    return path
+
+
+def run_cli(method, *words):
+    return import_module(f"{method}_d2.cli").main([str(word) for word in words])
+
+
+def method_object(method):
+    return import_module(f"{method}_d2.method").METHOD
+
+
+def words(settings):
+    return [str(word) for pair in settings.items() for word in pair]
+
+
+def make_cfg(method, data=None, settings=None, config=None):
+    cfg = load_config(method_object(method).add_config, str(config or TINY[method]), words(settings or {}))
+    if data:
+        cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = (str(data),)
+        register_data(cfg)
+    return cfg
+
+
+def make_model(cfg):
+    torch.manual_seed(0)
+    return build_new_model(cfg)
+
+
+def make_inputs(cfg, model, count, is_train):
+    method = method_object(cfg.WEAK.METHOD)
+    mapper = method.build_mapper(cfg, model, is_train)
+    np.random.seed(0)
+    records = method.load_records(cfg, cfg.DATASETS.TRAIN[0], is_train)[:count]
+    return [mapper(record) | {"seed": index} for index, record in enumerate(records)]
+
+
+def losses_of(model, inputs, step=1):
+    with EventStorage(step):
+        return model.train()(inputs)
+
+
+def assert_near(actual, expected, relative=1e-4):
+    """Equal to within a share of the largest expected value."""
+    actual, expected = (torch.as_tensor(each).detach().double() for each in (actual, expected))
+    scale = expected.abs().max().item() if expected.numel() else 0
+    torch.testing.assert_close(actual, expected, rtol=0, atol=relative * scale)
+
+
+def random_boxes(random, count, side=100):
+    corners = np.sort(random.uniform(0, side, (count, 2, 2)), axis=1)
+    return (corners + np.array([[0], [1]])).reshape(count, 4).astype(np.float32)
+
+
+def write_image(path, size=(40, 30), colour="teal"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, colour).save(path)
+    return path

@@ -1,0 +1,90 @@
+"""Each fast path against torch's own operator, gradients included."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from helpers import assert_near, random_boxes
+from torch import nn
+
+from weak_d2.fast.roi_pool import roi_pool
+from weak_d2.fast.sparse_linear import SparseInputLinear
+from weak_d2.fast.winograd import WinogradConv2d, use_winograd
+
+
+def assert_same_function(fast, plain, inputs):
+    assert "Backward" in fast.grad_fn.name()
+    assert fast.grad_fn.name().startswith("_"), "the fast path was not taken"
+    assert_near(fast, plain)
+    upstream = torch.randn(plain.shape).sub(0.5).relu()
+    for ours, theirs in zip(*(torch.autograd.grad(y, inputs, upstream) for y in (fast, plain)), strict=True):
+        assert_near(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "dilation", "bias"),
+    [
+        ((1, 64, 41, 43), 128, 1, True),
+        ((1, 128, 37, 50), 64, 2, True),
+        ((3, 64, 61, 58), 64, 1, False),
+        ((1, 64, 1, 1601), 64, 3, True),
+    ],
+)
+def test_winograd(shape, filters, dilation, bias):
+    conv = WinogradConv2d(shape[1], filters, 3, 1, dilation, dilation, bias=bias)
+    images = torch.randn(shape, requires_grad=True)
+    plain = F.conv2d(images, conv.weight, conv.bias, 1, dilation, dilation)
+    assert_same_function(conv(images), plain, [images, *conv.parameters()])
+
+
+def test_only_plain_3x3_convolutions_are_swapped():
+    others = [
+        {"stride": 2, "padding": 1},
+        {"padding": 0},
+        {"padding": 1, "groups": 2},
+        {"padding": 1, "padding_mode": "reflect"},
+    ]
+    network = nn.Sequential(
+        nn.Conv2d(64, 64, 3, padding=1), nn.Conv2d(64, 32, 3, padding=1), *(nn.Conv2d(64, 64, 3, **o) for o in others)
+    )
+    parameters = dict(network.named_parameters())
+    use_winograd(network)
+    assert [isinstance(layer, WinogradConv2d) for layer in network] == [True] + [False] * 5
+    assert all(parameter is parameters[name] for name, parameter in network.named_parameters())
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs", "density"),
+    [
+        (201, 448, 256, 0.2),
+        (1100, 320, 192, 0.1),
+        (200, 1217, 192, 0.3),
+        (200, 256, 200, 0.2),
+        (200, 256, 256, 1),
+        (200, 256, 256, 0),
+        (0, 256, 256, 0.2),
+    ],
+)
+def test_sparse_linear(rows, inputs, outputs, density):
+    layer = SparseInputLinear(inputs, outputs)
+    values = (torch.randn(rows, inputs) * (torch.rand(rows, inputs) < density)).requires_grad_()
+    assert_same_function(layer(values), F.linear(values, layer.weight, layer.bias), [values, *layer.parameters()])
+
+
+@pytest.mark.parametrize(("height", "width", "bins", "stride"), [(23, 31, 7, 8), (1, 1, 7, 8), (9, 40, 2, 14)])
+def test_roi_pool(height, width, bins, stride):
+    features = torch.randn(1, 128, height, width).round(decimals=1).requires_grad_()  # Rounded, to have ties.
+    edge_cases = [
+        [0, 0, 0, 0],
+        [4, 12, 20, 28],
+        [-30, -20, 9, 9],
+        [900, 900, 950, 950],
+        [0, 0, 999, 999],
+        [30, 30, 10, 10],
+    ]
+    boxes = torch.tensor(np.vstack([random_boxes(np.random.default_rng(0), 200, 260), edge_cases]), dtype=torch.float32)
+    plain = torchvision.ops.roi_pool(features, [boxes], bins, 1 / stride)
+    assert_same_function(roi_pool(features, boxes, bins, stride), plain, [features])
+    assert torch.equal(roi_pool(features.detach(), boxes, bins, stride), plain)
+    assert roi_pool(features, boxes[:0], bins, stride).shape == (0, 128, bins, bins)
