@@ -19,5 +19,5 @@ def train_net(config: str, run: Path, settings: dict[str, Any]) -> None:
         subprocess.run([sys.executable, TRAIN_NET, "--config-file", config, *resume, *overrides], check=True)
 
 
-def read_scores(run: Path, data: str) -> dict[str, Any]:
-    return json.loads((run / "inference" / safe_names([Path(data).name])[0] / "scores.json").read_bytes())
+def read_scores(run: Path, data: str, file: str = "scores.json") -> Any:
+    return json.loads((run / "inference" / safe_names([Path(data).name])[0] / file).read_bytes())

@@ -7,7 +7,7 @@ VERBS = "boicr_d2.verbs"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    cli = CommandLine("boicr", "Learn an object detector from images with tags and no boxes.", "boicr_vgg16")
+    cli = CommandLine("boicr", "Learn an object detector from images with tags and no boxes.", "boicr_dinov2_s")
 
     label = cli.verb("label", "write boxes for tagged images", "model", "data", "overrides", module=VERBS)
     label.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help="a new folder")

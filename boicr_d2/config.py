@@ -3,7 +3,7 @@ from detectron2.config import CfgNode
 from weak_d2.config import add_weak_config
 
 from .modeling import meta_arch, roi_heads  # noqa: F401  (registers them)
-from .proposals import selective_search  # noqa: F401
+from .proposals import clusters, selective_search  # noqa: F401
 
 
 def add_boicr_config(cfg: CfgNode) -> None:
@@ -15,6 +15,9 @@ def add_boicr_config(cfg: CfgNode) -> None:
     boicr.BOX_FEATURES = "PooledBoxFeatures"
     boicr.TEACHER = "TwoStreamTeacher"
     boicr.MINER = "best_box"
+    boicr.REGRESS_BOXES = False
+    # Keep a frozen backbone's features on disk, from one view with a long side of INPUT.MAX_SIZE_TEST.
+    boicr.CACHE_FEATURES = False
 
     boicr.AGENTS = 3  # K. With none, the first teacher alone detects: that is WSDDN.
     boicr.DISTILLATION = True
@@ -30,6 +33,21 @@ def add_boicr_config(cfg: CfgNode) -> None:
     boicr.POSITIVES_FIRST = False
     # The agents' weight for the proposals of an image without tags, which are all background.
     boicr.NEGATIVE_WEIGHT = 1.0
+
+    # Multiply the agents' scores by the first teacher's, in mining and at test. Alone, agents drift to parts.
+    boicr.ANCHOR_TO_TEACHER = False
+
+    # PatchTeacher. An image's score for a class is the mean of its TOP_SHARE best patches.
+    boicr.PATCHES = patches = CfgNode()
+    patches.TOP_SHARE = 0.015
+    patches.BACKGROUND_SHARE = 0.25
+    patches.BACKGROUND_WEIGHT = 1.0
+    patches.GAIN = 8.0  # Scales its logits, so that it learns ahead of the agents.
+    patches.MAP_POWER = 0.8  # Below 1, it brings out the less typical parts of an object.
+    patches.SHARE_POWER = 0.5  # Higher, a seed must hold more of its class, and so merges neighbours more.
+    boicr.DROPOUT = 0.0  # On the projected patches of ContextBoxFeatures.
+    # FeatureClusters merges once for each of these; see `merge_clusters`.
+    boicr.CLUSTER_POWERS = [1.0, 0.4, 0.1]
 
     # Selective Search runs on the image shrunk to this long side, which is VOC's.
     boicr.SEARCH_SIDE = 500

@@ -1,7 +1,6 @@
 """Scoring a detector: AP and CorLoc where the data has boxes, and the AP of its tags everywhere."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -95,10 +94,6 @@ class DetectionEvaluator(Evaluator):
 
     task = "bbox"
 
-    def __init__(self, dataset_name: str, output_dir: str | Path | None = None) -> None:
-        super().__init__(dataset_name)
-        self.output_dir = output_dir
-
     def keep(self, inputs: dict[str, Any], output: dict[str, Any]) -> tuple[Detections, Detections]:
         found = to_detections(output["instances"])
         return found, to_detections(output["best"]) if "best" in output else best_of_each_class(found)
@@ -106,7 +101,5 @@ class DetectionEvaluator(Evaluator):
     def score(self, kept: list[tuple[Detections, Detections]]) -> Scores:
         found, best = (concatenate(list(each)) for each in zip(*kept, strict=True))
         if self.output_dir:
-            write_voc_results(
-                Path(self.output_dir), found, self.records, self.classes, self.metadata.get("split") or "all"
-            )
+            write_voc_results(self.output_dir, found, self.records, self.classes, self.metadata.get("split") or "all")
         return score_detections(self.records, self.classes, found, best, self.metadata.get("year") == 2007)

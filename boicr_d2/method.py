@@ -1,6 +1,5 @@
 """Boosted-OICR as the shared trainer and commands see it, and the `Detector`."""
 
-from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -19,6 +18,7 @@ from weak_d2.predictor import Predictor
 from . import authors
 from .config import add_boicr_config
 from .evaluation import DetectionEvaluator, to_detections
+from .feature_mapper import FeatureMapper
 from .labelling import drop_nested
 from .mapper import DetectionMapper
 from .proposals.files import attach_proposals
@@ -26,15 +26,13 @@ from .proposals.files import attach_proposals
 
 class Boicr(Method):
     one_tag_per_image = False
+    evaluator = DetectionEvaluator
 
     def add_config(self, cfg: CfgNode) -> None:
         add_boicr_config(cfg)
 
-    def build_evaluator(self, dataset_name: str, output_dir: Path | None) -> DetectionEvaluator:
-        return DetectionEvaluator(dataset_name, output_dir)
-
     def build_mapper(self, cfg: CfgNode, model: nn.Module, is_train: bool) -> DetectionMapper:
-        return DetectionMapper(cfg, model, is_train)
+        return (FeatureMapper if cfg.BOICR.CACHE_FEATURES else DetectionMapper)(cfg, model, is_train)
 
     def load_records(self, cfg: CfgNode, dataset_name: str, is_train: bool) -> list[Record]:
         records = super().load_records(cfg, dataset_name, is_train)

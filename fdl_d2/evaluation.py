@@ -1,6 +1,7 @@
 """Scoring a classifier: top-1 and top-5, per class and per head, confusions, and GT-known localisation."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from weak_d2.boxes import paired_iou
 from weak_d2.data.dataset import Record, true_corners
 from weak_d2.errors import UserError, some_of
+from weak_d2.files import write_json
 from weak_d2.scores import Evaluator, Figures, Scores, Verdict, mean_of_known
 
 from .attention import object_box
@@ -33,12 +35,15 @@ def _figures(record: Record, answer: Answer) -> Figures:
 
 
 class ClassificationEvaluator(Evaluator):
-    """Images of classes that the model does not know have no tag, and are left out."""
+    """Images of classes that the model does not know have no tag, and are left out.
+
+    `output_dir` gets answers.json, with each image's true and predicted class.
+    """
 
     task = "classification"
 
-    def __init__(self, dataset_name: str) -> None:
-        super().__init__(dataset_name)
+    def __init__(self, dataset_name: str, output_dir: str | Path | None = None) -> None:
+        super().__init__(dataset_name, output_dir)
         if several := [record["file_name"] for record in self.records if len(record["tags"]) > 1]:
             raise UserError(f"A classifier is scored on one class per image. These have more: {some_of(several, 3)}.")
         if not any(record["tags"] for record in self.records):
@@ -60,23 +65,24 @@ class ClassificationEvaluator(Evaluator):
         answered = [(record, answer) for record, answer in zip(self.records, kept, strict=True) if answer]
         figures = [_figures(record, answer) for record, answer in answered]
         by_class: dict[str, list[Figures]] = {name: [] for name in self.classes}
-        verdicts, confusions = [], Counter[tuple[str, str]]()
+        verdicts, answers = [], []
         for (record, answer), row in zip(answered, figures, strict=True):
             true, said = self.classes[record["tags"][0]], self.classes[answer.top5[0]]
             by_class[true].append(row)
-            if said != true:
-                confusions[true, said] += 1
+            answers.append({"file": record["file_name"], "true": true, "predicted": said})
             doubt, reason = (
                 answer.top_probability - answer.true_probability,
                 f"taken for {said} at {answer.top_probability:.2f}",
             )
             verdicts.append(Verdict(record["file_name"], [true], answer.true_probability, doubt, reason))
+        if self.output_dir:
+            write_json(self.output_dir / "answers.json", answers)
         return Scores(
             {name: mean_of_known([row[name] for row in figures]) for name in figures[0]},
             {
                 label: {name: mean_of_known([row[name] for row in rows]) for name in ("top1", "top5", "GT_known_loc")}
                 for label, rows in by_class.items()
             },
-            confusions,
+            Counter((each["true"], each["predicted"]) for each in answers if each["true"] != each["predicted"]),
             verdicts,
         )

@@ -1,6 +1,5 @@
 """FDL as the shared trainer and commands see it, and the `Classifier`."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,10 @@ ATTENTION_SIDE = 32  # Cells along the long side of the map in predictions.json.
 
 class Fdl(Method):
     one_tag_per_image = True
+    evaluator = ClassificationEvaluator
 
     def add_config(self, cfg: CfgNode) -> None:
         add_fdl_config(cfg)
-
-    def build_evaluator(self, dataset_name: str, output_dir: Path | None) -> ClassificationEvaluator:
-        return ClassificationEvaluator(dataset_name)
 
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
         scores, labels = (each[:5].tolist() for each in output["probabilities"].sort(descending=True, stable=True))

@@ -1,5 +1,6 @@
 """The discriminative RPN, which scores fixed anchors by how well the classifier does on them."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -46,7 +47,8 @@ class DiscriminativeRPN(nn.Module):
         )
         self.scorers = nn.ModuleList(nn.Conv2d(channels, count, 1) for count in counts)
         grids = [torch.empty(side, side) for side in (-(-GRID // 2**level) for level in range(len(counts)))]
-        by_position = zip(anchor_generator(grids), counts, strict=True)
+        with warnings.catch_warnings(action="ignore"):  # Detectron2 0.6 calls `meshgrid` the old way.
+            by_position = zip(anchor_generator(grids), counts, strict=True)
         anchors = torch.cat(
             [boxes.tensor.view(-1, count, 4).transpose(0, 1).flatten(0, 1) for boxes, count in by_position]
         )

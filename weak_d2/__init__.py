@@ -4,5 +4,5 @@ from .errors import UserError
 from .lazy import lazy_exports
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "register_data"]
-__getattr__ = lazy_exports(__name__, register_data=".data.catalog")
+__all__ = ["CONFIG_FOLDER", "UserError", "register_data"]
+__getattr__ = lazy_exports(__name__, CONFIG_FOLDER=".config", register_data=".data.catalog")

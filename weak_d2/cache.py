@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from detectron2.utils import comm
 
 from .errors import reading
 from .files import replacing
@@ -54,6 +55,10 @@ class ImageCache:
 
     def __contains__(self, image_file: str) -> bool:
         return self._entry(image_file).exists()
+
+    def missing(self, image_files: list[str]) -> list[str]:
+        """This process's share of the files that have no entry."""
+        return [file for file in image_files[comm.get_rank() :: comm.get_world_size()] if file not in self]
 
     def get(self, image_file: str, compute: Callable[[], Arrays]) -> Arrays:
         entry = self._entry(image_file)

@@ -11,7 +11,7 @@ import torch
 from detectron2.config import CfgNode, get_cfg
 from detectron2.utils.file_io import PathManager
 
-from . import backbones  # noqa: F401  (registers them)
+from . import backbones, frozen_vit  # noqa: F401  (registers them)
 from .errors import UserError, reading
 
 PathManager.set_logging(False)  # iopath's telemetry prints a traceback.

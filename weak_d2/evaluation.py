@@ -13,7 +13,7 @@ from .scores import Evaluator
 
 def evaluate(method: Method, cfg: CfgNode, model: nn.Module, dataset: str, output_dir: Path | None = None) -> Evaluator:
     """Run the model over a registered data set. The evaluator that is returned has the scores."""
-    evaluator = method.build_evaluator(dataset, output_dir)
+    evaluator = method.evaluator(dataset, output_dir)
     records = method.load_records(cfg, dataset, is_train=False)
     mapper = method.build_mapper(cfg, model, is_train=False)
     mapper.fill_caches(records)

@@ -1,7 +1,6 @@
 """What the shared trainer and commands need to know about a method."""
 
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -19,12 +18,10 @@ Prediction = dict[str, Any]
 
 class Method(ABC):
     one_tag_per_image: bool
+    evaluator: type[Evaluator]
 
     @abstractmethod
     def add_config(self, cfg: CfgNode) -> None: ...
-
-    @abstractmethod
-    def build_evaluator(self, dataset_name: str, output_dir: Path | None) -> Evaluator: ...
 
     def build_mapper(self, cfg: CfgNode, model: nn.Module, is_train: bool) -> Mapper:
         return Mapper(cfg, model, is_train)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -66,7 +67,8 @@ class Evaluator(DatasetEvaluator, ABC):
     kept: list[Any]
     scores: Scores
 
-    def __init__(self, dataset_name: str) -> None:
+    def __init__(self, dataset_name: str, output_dir: str | Path | None = None) -> None:
+        self.output_dir = Path(output_dir) if output_dir else None
         self.records = DatasetCatalog.get(dataset_name)
         self.metadata = MetadataCatalog.get(dataset_name)
         self.classes: list[str] = self.metadata.thing_classes

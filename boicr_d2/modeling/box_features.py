@@ -1,8 +1,9 @@
-"""A vector for each proposal: modules `(features (1, C, H, W), boxes (R, 4)) -> (R, width)`."""
+"""A vector for each proposal: modules `(features, boxes (R, 4)) -> (R, width)`, for one image."""
 
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_BOX_HEAD_REGISTRY, build_box_head
@@ -14,6 +15,8 @@ from weak_d2.choices import choose
 from weak_d2.errors import UserError
 from weak_d2.fast.roi_pool import roi_pool, snap_to_grid
 from weak_d2.fast.sparse_linear import SparseInputLinear
+
+from .region_means import inner_grid, outer_strips, region_means, to_cells
 
 BOX_FEATURES_REGISTRY = Registry("BOX_FEATURES")
 
@@ -55,17 +58,19 @@ class PooledBoxFeatures(BoxFeatures):
     """RoIPool, then the `MODEL.ROI_BOX_HEAD`."""
 
     @configurable
-    def __init__(self, *, head: Any, bins: int, stride: int) -> None:
+    def __init__(self, *, in_feature: str, head: Any, bins: int, stride: int) -> None:
         super().__init__()
-        self.head, self.bins, self.stride = head, bins, stride
+        self.in_feature, self.head, self.bins, self.stride = in_feature, head, bins, stride
         self.width = head.output_shape.channels
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, shape: ShapeSpec) -> dict[str, Any]:
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        in_feature = cfg.MODEL.ROI_HEADS.IN_FEATURES[0]
+        shape = input_shape[in_feature]
         bins = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
         choose(ROI_BOX_HEAD_REGISTRY, "MODEL.ROI_BOX_HEAD.NAME", cfg.MODEL.ROI_BOX_HEAD.NAME)
         head = build_box_head(cfg, ShapeSpec(channels=shape.channels, height=bins, width=bins))
-        return {"head": head, "bins": bins, "stride": shape.stride}
+        return {"in_feature": in_feature, "head": head, "bins": bins, "stride": shape.stride}
 
     def find_distinct(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes with the same corners on the feature grid pool alike. The first of each kind stands for it."""
@@ -74,5 +79,34 @@ class PooledBoxFeatures(BoxFeatures):
         every = torch.arange(len(boxes), device=boxes.device)
         return torch.empty_like(kinds).scatter_reduce(0, places, every, "amin", include_self=False), places
 
-    def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
-        return self.head(roi_pool(features, boxes, self.bins, self.stride))
+    def forward(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
+        return self.head(roi_pool(features[self.in_feature], boxes, self.bins, self.stride))
+
+
+@BOX_FEATURES_REGISTRY.register()
+class ContextBoxFeatures(BoxFeatures):
+    """Means of projected patches in a grid inside the box and four strips round it, through one hidden layer."""
+
+    def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
+        super().__init__()
+        head, self.in_features = cfg.MODEL.ROI_BOX_HEAD, cfg.MODEL.ROI_HEADS.IN_FEATURES
+        self.stride, self.bins, self.width = (
+            input_shape[self.in_features[0]].stride,
+            head.POOLER_RESOLUTION,
+            head.FC_DIM,
+        )
+        self.dropout = nn.Dropout(cfg.BOICR.DROPOUT)
+        self.projections = nn.ModuleList(
+            nn.Linear(input_shape[name].channels, head.CONV_DIM) for name in self.in_features
+        )
+        self.hidden = nn.Linear((self.bins**2 + 4) * head.CONV_DIM, self.width)
+
+    def forward(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
+        maps = (features[name][0].permute(1, 2, 0) for name in self.in_features)
+        projected = [
+            project(F.layer_norm(each, each.shape[2:])) for project, each in zip(self.projections, maps, strict=True)
+        ]
+        cells = to_cells(boxes, self.stride)
+        regions = torch.cat([inner_grid(cells, self.bins), outer_strips(cells)], dim=1)
+        patches = self.dropout(F.gelu(torch.stack(projected).sum(0)))
+        return F.relu(self.hidden(region_means(patches, regions).flatten(1)))

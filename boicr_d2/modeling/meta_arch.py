@@ -27,7 +27,7 @@ from .views import list_views
 
 @META_ARCH_REGISTRY.register()
 class BoostedOICR(ImageModel):
-    """Takes Detectron2's input dicts with `tags`, and computes the `proposals` of those that have none.
+    """Takes Detectron2's input dicts with `tags`, and computes the `features` and `proposals` that they lack.
 
     At test it returns `instances`, and `best`: the best box of every class, whatever the thresholds.
     """
@@ -72,8 +72,11 @@ class BoostedOICR(ImageModel):
             raise UserError("With PrecomputedProposals, every input needs `proposals`.")
         return self.proposal_generator(ImageList.from_tensors([self.normalise(image)]), features, None)[0][0]
 
+    def _given_features(self, inputs: Inputs) -> dict[str, Tensor]:
+        return {name: values.to(self.device).float() for name, values in inputs.get("features", {}).items()}
+
     def _losses(self, inputs: Inputs) -> dict[str, Tensor]:
-        features = self.features_of(inputs["image"])
+        features = self._given_features(inputs) or self.features_of(inputs["image"])
         proposals = inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)
         if len(proposals) > self.max_proposals:
             proposals = proposals[
@@ -82,21 +85,26 @@ class BoostedOICR(ImageModel):
         target = Instances(proposals.image_size, gt_classes=torch.tensor(inputs["tags"], dtype=torch.long))
         return self.roi_heads(None, features, [proposals], [target])[1]
 
-    def _detect(self, inputs: Inputs) -> dict[str, Instances]:
-        """Each proposal's scores and box are averaged over the views before NMS."""
-        proposals, found = inputs.get("proposals"), []
-        size = tuple(inputs["image"].shape[1:])
+    def _score_views(self, inputs: Inputs, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        """Each proposal's box and scores, averaged over the views."""
+        boxes, found = boxes_or_whole_image(inputs["proposals"]) if "proposals" in inputs else None, []
         for view in list_views(size, self.test_views):
             image = view.of_image(inputs["image"])
             features = self.features_of(image)
-            if proposals is None:
-                proposals = self.propose(image, features)
-                proposals = Instances(size, proposal_boxes=Boxes(view.undo(proposals.proposal_boxes.tensor)))
-            boxes, scores = self.roi_heads.score(
-                features[self.roi_heads.in_feature], view.of_boxes(boxes_or_whole_image(proposals))
-            )
-            found.append((view.undo(boxes), scores))
-        boxes, scores = (torch.stack(each).mean(0) for each in zip(*found, strict=True))
+            if boxes is None:
+                boxes = view.undo(boxes_or_whole_image(self.propose(image, features)))
+            moved, scores = self.roi_heads.score(features, view.of_boxes(boxes))
+            found.append((view.undo(moved), scores))
+        moved, scores = (torch.stack(each).mean(0) for each in zip(*found, strict=True))
+        return moved, scores
+
+    def _detect(self, inputs: Inputs) -> dict[str, Instances]:
+        if features := self._given_features(inputs):
+            size = inputs["proposals"].image_size
+            boxes, scores = self.roi_heads.score(features, boxes_or_whole_image(inputs["proposals"]))
+        else:
+            size = tuple(inputs["image"].shape[1:])
+            boxes, scores = self._score_views(inputs, size)
         best_scores, rows = scores.max(0)
         classes = torch.arange(len(rows), device=rows.device)
         best = Instances(size, pred_boxes=Boxes(boxes[rows]), scores=best_scores, pred_classes=classes)

@@ -14,6 +14,8 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 MINER_REGISTRY = Registry("MINER")
+SEED_CANDIDATES, SEED_OVERLAP = 0.15, 0.2
+SEED_FLOOR = 0.3  # As a share of the best score.
 Miner = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -37,6 +39,17 @@ def adaptive_lambda(step: int, last_step: int, l_b: float, final: float = 0.5) -
 def best_box(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Eq. 3: the best proposal of each tag."""
     return scores.argmax(0), torch.arange(scores.shape[1], device=scores.device)
+
+
+@MINER_REGISTRY.register()
+def several_seeds(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """MIST's rule, with a floor: of a tag's best proposals, each that barely overlaps every better one."""
+    values, rows = scores.T.sort(dim=1, descending=True, stable=True)
+    count = math.ceil(SEED_CANDIDATES * len(boxes))
+    values, rows = values[:, :count], rows[:, :count]
+    crowded = torch.stack([(box_iou(each, each) >= SEED_OVERLAP).tril(-1).any(1) for each in boxes[rows]])
+    columns, ranks = (~crowded & (values >= SEED_FLOOR * values[:, :1])).nonzero(as_tuple=True)
+    return rows[columns, ranks], columns
 
 
 def supervise(boxes: Tensor, scores: Tensor, tags: Tensor, miner: Miner, thresholds: Thresholds) -> Supervision:

@@ -5,7 +5,7 @@ Shapes: R proposals, C classes, A agents (the distillation agent, if there is on
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -23,7 +23,15 @@ from ..proposals.boxes import boxes_or_whole_image
 from .box_features import BOX_FEATURES_REGISTRY, BoxFeatures
 from .losses import agent_loss, distillation_scores, image_loss
 from .mining import MINER_REGISTRY, Miner, Supervision, Thresholds, adaptive_lambda, supervise
+from .regression import BoxRegressor
 from .teachers import TEACHER_REGISTRY, Lesson, new_linear
+
+
+class Outputs(NamedTuple):
+    boxes: Tensor  # (R, 4)
+    vectors: Tensor  # (R, width)
+    lesson: Lesson
+    logits: Tensor  # (A, R, C + 1)
 
 
 @dataclass
@@ -50,24 +58,25 @@ class BoostedOICRHeads(nn.Module):
     def __init__(
         self,
         *,
-        in_feature: str,
         num_classes: int,
         box_features: BoxFeatures,
         teacher: nn.Module,
         miner: Miner,
+        regressor: BoxRegressor | None,
         agents: int,
         distillation: bool,
         thresholds: Callable[[int], Thresholds],
         negative_weight: float,
+        anchored: bool,
         score_threshold: float,
         nms_threshold: float,
         max_detections: int,
     ) -> None:
         super().__init__()
-        if agents < distillation:
-            raise UserError("BOICR.AGENTS must be 1 or more, or 0 with BOICR.DISTILLATION False.")
-        self.in_feature, self.num_classes = in_feature, num_classes
-        self.box_features, self.teacher, self.miner = box_features, teacher, miner
+        if agents < (distillation or regressor is not None):
+            raise UserError("BOICR.AGENTS must be 1 or more, or 0 without distillation and box regression.")
+        self.num_classes, self.anchored = num_classes, anchored
+        self.box_features, self.teacher, self.miner, self.regressor = box_features, teacher, miner, regressor
         self.refinements, self.distillation = agents, distillation
         self.agents = new_linear(box_features.width, (agents + distillation) * (num_classes + 1)) if agents else None
         self.thresholds, self.negative_weight = thresholds, negative_weight
@@ -76,19 +85,21 @@ class BoostedOICRHeads(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         heads, boicr = cfg.MODEL.ROI_HEADS, cfg.BOICR
-        in_feature = heads.IN_FEATURES[0]
-        shape = choose(input_shape.items(), "MODEL.ROI_HEADS.IN_FEATURES", in_feature)
-        box_features = choose(BOX_FEATURES_REGISTRY, "BOICR.BOX_FEATURES", boicr.BOX_FEATURES)(cfg, shape)
+        for name in heads.IN_FEATURES:
+            choose(input_shape.items(), "MODEL.ROI_HEADS.IN_FEATURES", name)
+        box_features = choose(BOX_FEATURES_REGISTRY, "BOICR.BOX_FEATURES", boicr.BOX_FEATURES)(cfg, input_shape)
+        offset_weights = cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS
         return {
-            "in_feature": in_feature,
             "num_classes": heads.NUM_CLASSES,
             "box_features": box_features,
-            "teacher": choose(TEACHER_REGISTRY, "BOICR.TEACHER", boicr.TEACHER)(cfg, shape, box_features.width),
+            "teacher": choose(TEACHER_REGISTRY, "BOICR.TEACHER", boicr.TEACHER)(cfg, input_shape, box_features.width),
             "miner": choose(MINER_REGISTRY, "BOICR.MINER", boicr.MINER),
+            "regressor": BoxRegressor(box_features.width, offset_weights) if boicr.REGRESS_BOXES else None,
             "agents": boicr.AGENTS,
             "distillation": boicr.DISTILLATION,
             "thresholds": ThresholdSchedule(boicr.clone(), cfg.SOLVER.MAX_ITER),
             "negative_weight": boicr.NEGATIVE_WEIGHT,
+            "anchored": boicr.ANCHOR_TO_TEACHER,
             "score_threshold": heads.SCORE_THRESH_TEST,
             "nms_threshold": heads.NMS_THRESH_TEST,
             "max_detections": cfg.TEST.DETECTIONS_PER_IMAGE,
@@ -101,7 +112,7 @@ class BoostedOICRHeads(nn.Module):
         proposals: list[Instances],
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        maps = features[self.in_feature].split(1)
+        maps = [{name: values[i : i + 1] for name, values in features.items()} for i in range(len(proposals))]
         boxes = [boxes_or_whole_image(each) for each in proposals]
         if not self.training:
             sizes = [each.image_size for each in proposals]
@@ -110,45 +121,61 @@ class BoostedOICRHeads(nn.Module):
         losses = [self._image_losses(*image) for image in zip(maps, boxes, targets, strict=True)]
         return proposals, mean_losses(losses)
 
-    def _run(self, features: Tensor, boxes: Tensor) -> tuple[Lesson, Tensor]:
-        """The teacher's lesson, and the agents' (A, R, C + 1) logits."""
+    def _run(self, features: dict[str, Tensor], boxes: Tensor) -> Outputs:
         vectors = self.box_features(features, boxes)
+        lesson = self.teacher(features, boxes, vectors)
         logits = self.agents(vectors) if self.agents else vectors[:, :0]
-        logits = logits.float().unflatten(1, (self.refinements + self.distillation, self.num_classes + 1))
-        return self.teacher(features, boxes, vectors), logits.transpose(0, 1)
+        logits = (
+            logits.float().unflatten(1, (self.refinements + self.distillation, self.num_classes + 1)).transpose(0, 1)
+        )
+        if lesson.evidence is not None:
+            logits = logits + nn.functional.pad(lesson.evidence, (0, 1))
+        return Outputs(boxes, vectors, lesson, logits)
 
-    def _image_losses(self, features: Tensor, boxes: Tensor, target: Instances) -> dict[str, Tensor]:
+    def _agent_scores(self, lesson: Lesson, logits: Tensor) -> Tensor:
+        scores = logits.softmax(2)[..., :-1]
+        return scores * lesson.box_scores if self.anchored else scores
+
+    def _image_losses(self, features: dict[str, Tensor], boxes: Tensor, target: Instances) -> dict[str, Tensor]:
         # Sizes are worked out where the proposals are, the CPU as a rule, so that a GPU is not waited for.
-        boxes = boxes[self.box_features.find_distinct(boxes)[0]].to(features.device, non_blocking=True)
-        tags = target.gt_classes.unique().to(features.device, non_blocking=True)
-        return self.losses(boxes, *self._run(features, boxes), tags, get_event_storage().iter)
+        device = next(iter(features.values())).device
+        boxes = boxes[self.box_features.find_distinct(boxes)[0]].to(device, non_blocking=True)
+        tags = target.gt_classes.unique().to(device, non_blocking=True)
+        return self.losses(self._run(features, boxes), tags, get_event_storage().iter)
 
-    def losses(self, boxes: Tensor, lesson: Lesson, logits: Tensor, tags: Tensor, step: int) -> dict[str, Tensor]:
-        """The terms of eq. 10."""
+    def losses(self, outputs: Outputs, tags: Tensor, step: int) -> dict[str, Tensor]:
+        """The terms of eq. 10, and those of the optional parts."""
+        boxes, vectors, lesson, logits = outputs
         present = torch.zeros_like(lesson.image_scores).index_fill_(0, tags, 1)
         losses = {"loss_image": image_loss(lesson.image_scores, present)}
-        for agent, (labels, weights, _) in enumerate(self.supervision(boxes, lesson, logits, tags, step)):
+        if lesson.own_loss is not None:
+            losses["loss_teacher"] = lesson.own_loss
+        supervision = self.supervision(outputs, tags, step)
+        for agent, (labels, weights, _) in enumerate(supervision):
             name = f"agent{agent + 1}" if agent < self.refinements else "distillation"
             losses[f"loss_{name}"] = agent_loss(logits[agent], labels, weights)
+        if self.regressor:
+            losses["loss_boxes"] = self.regressor.loss(vectors, boxes, supervision[-1], self.num_classes)
         return losses
 
     @torch.no_grad()
-    def supervision(self, boxes: Tensor, lesson: Lesson, logits: Tensor, tags: Tensor, step: int) -> list[Supervision]:
+    def supervision(self, outputs: Outputs, tags: Tensor, step: int) -> list[Supervision]:
         """Each agent's labels: from the first teacher, from the agent before it, or from all K."""
+        boxes, _, lesson, logits = outputs
         if not len(tags):
             background = tags.new_full((len(boxes),), self.num_classes)
             return [Supervision(background, boxes.new_full((len(boxes),), self.negative_weight), boxes)] * len(logits)
-        scores = logits[: self.refinements].softmax(2)[..., :-1]
+        scores = self._agent_scores(lesson, logits[: self.refinements])
         teachers = [lesson.box_scores, *scores][: self.refinements] + [distillation_scores(scores)] * self.distillation
         return [supervise(boxes, teacher, tags, self.miner, self.thresholds(step)) for teacher in teachers]
 
-    def score(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    def score(self, features: dict[str, Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Each proposal's final box (R, 4) and scores (R, C), in one view of an image."""
-        boxes = boxes.to(features.device)
+        boxes = boxes.to(next(iter(features.values())).device)
         distinct, places = self.box_features.find_distinct(boxes)
-        lesson, logits = self._run(features, boxes[distinct])
-        scores = logits.softmax(2)[..., :-1].mean(0) if self.agents else lesson.box_scores
-        return boxes, scores[places]
+        _, vectors, lesson, logits = self._run(features, boxes[distinct])
+        scores = self._agent_scores(lesson, logits).mean(0) if self.agents else lesson.box_scores
+        return self.regressor(vectors[places], boxes) if self.regressor else boxes, scores[places]
 
     def detect(self, boxes: Tensor, scores: Tensor, image_size: tuple[int, int]) -> Instances:
         with_background = nn.functional.pad(scores, (0, 1))

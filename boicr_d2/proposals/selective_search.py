@@ -47,8 +47,7 @@ class Search:
         return self.cache.get(file, lambda: {"boxes": self(file)})["boxes"]
 
     def fill_cache(self, files: list[str]) -> None:
-        missing = [file for file in files[comm.get_rank() :: comm.get_world_size()] if file not in self.cache]
-        for _ in in_parallel(self.cached, missing, "Selective Search"):
+        for _ in in_parallel(self.cached, self.cache.missing(files), "Selective Search"):
             pass
         comm.synchronize()
 

@@ -78,7 +78,7 @@ def test_scores_are_averaged_over_views_before_nms(data):
     (inputs,) = make_inputs(cfg, model, 1, is_train=False)
     boxes = inputs["proposals"].proposal_boxes.tensor
     views = list_views(tuple(inputs["image"].shape[1:]), cfg.TEST.AUG)
-    maps = [model.backbone(model.normalise(view.of_image(inputs["image"]))[None])["features"] for view in views]
+    maps = [model.backbone(model.normalise(view.of_image(inputs["image"]))[None]) for view in views]
     mean = sum(model.roi_heads.score(each, view.of_boxes(boxes))[1] for each, view in zip(maps, views, strict=True)) / 4
     torch.testing.assert_close(model([inputs])[0]["best"].scores, mean.amax(0))
 

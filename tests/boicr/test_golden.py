@@ -12,6 +12,7 @@ from helpers import assert_near, make_cfg, make_model, reference
 
 from boicr_d2 import authors
 from boicr_d2.modeling.losses import two_stream_scores
+from boicr_d2.modeling.roi_heads import Outputs
 from boicr_d2.modeling.teachers import Lesson
 from weak_d2.model_file import build_with_weights
 
@@ -25,7 +26,11 @@ def test_heads(case):
     logits = [golden[f"{name}_logits"].requires_grad_() for name in ("class", "detection", "agent")]
     scores = two_stream_scores(*logits[:2])
     step = int(golden["step"])
-    arguments = golden["boxes"], Lesson(scores, scores.sum(0)), logits[2], golden["tags"].nonzero()[:, 0], step
+    arguments = (
+        Outputs(golden["boxes"], None, Lesson(scores, scores.sum(0)), logits[2]),
+        golden["tags"].nonzero()[:, 0],
+        step,
+    )
 
     assert heads.thresholds(step) == pytest.approx(golden["thresholds"].tolist(), rel=1e-6)
     supervision = heads.supervision(*arguments)
@@ -43,8 +48,8 @@ def test_heads(case):
 def test_pretrained_trunk():
     golden = np.load(reference("golden/boicr_vgg16.npz"))
     model = make_model(make_cfg("boicr", config="boicr_vgg16")).eval()
-    features = model.backbone(model.normalise(torch.from_numpy(golden["image"]).permute(2, 0, 1))[None])["features"]
-    assert_near(features[0].mean(0), golden["conv5_mean"])
+    features = model.backbone(model.normalise(torch.from_numpy(golden["image"]).permute(2, 0, 1))[None])
+    assert_near(features["features"][0].mean(0), golden["conv5_mean"])
     assert_near(model.roi_heads.box_features(features, torch.from_numpy(golden["boxes"])), golden["fc7"])
     trained = [name for name, weight in model.backbone.named_parameters() if weight.requires_grad and "weight" in name]
     assert len(trained) == 9  # conv3 to conv5
@@ -95,7 +100,7 @@ def test_the_authors_checkpoint_gives_their_scores(tmp_path):
     x = layer(F.linear, "box_features.fc2", layer(F.linear, "box_features.fc1", x).relu()).relu()
     agents = [f"refinement_agents.refine_score.{agent}" for agent in range(3)] + ["distillation.distillation"]
 
-    features = model.backbone(model.normalise(image)[None])["features"]
+    features = model.backbone(model.normalise(image)[None])
     assert_near(
         model.roi_heads.score(features, boxes)[1],
         sum(layer(F.linear, name, x).softmax(1)[:, 1:] for name in agents) / 4,

@@ -102,7 +102,7 @@ def test_proposals_of_a_file_follow_the_image_through_resizing_and_flipping(data
 def test_boxes_that_pool_alike_are_scored_once_and_all_kept(data):
     model = make_model(make_cfg("boicr", data["boicr"])).eval()
     boxes = torch.from_numpy(random_boxes(np.random.default_rng(0), 300, side=30))
-    pooling, features = model.roi_heads.box_features, torch.randn(1, 64, 5, 5)
+    pooling, features = model.roi_heads.box_features, {"features": torch.randn(1, 64, 5, 5)}
     distinct, places = pooling.find_distinct(boxes)
     assert len(distinct) < 200
     torch.testing.assert_close(pooling(features, boxes[distinct])[places], pooling(features, boxes))

@@ -6,6 +6,7 @@ MODEL:
   TIMM:
     NAME: test_efficientnet_gn
     WEIGHTS: random
+    OUTPUT_STRIDE: 8  # A smaller map would give many anchors equal scores.
 FDL:
   RESIZE: 72
   CROP: 64

@@ -16,7 +16,6 @@ def test_filtration_puts_the_top_region_on_the_mark(tmp_path, filtration, least,
     write_birds(tmp_path / "train", 40, seed=1, side=128)
     spots = write_birds(tmp_path / "test", 15, seed=2, side=128)
     settings = {
-        "MODEL.TIMM.OUTPUT_STRIDE": 8,
         "MODEL.ANCHOR_GENERATOR.SIZES": [[80], [112]],
         "FDL.RESIZE": 64,
         "FDL.REGION_SIZE": 16,
@@ -42,7 +41,7 @@ def test_filtration_puts_the_top_region_on_the_mark(tmp_path, filtration, least,
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_vit", "test_mambaout"])
 def test_any_timm_backbone(birds, name):
-    cfg = make_cfg("fdl", birds, {"MODEL.TIMM.NAME": name})
+    cfg = make_cfg("fdl", birds, {"MODEL.TIMM.NAME": name, "MODEL.TIMM.OUTPUT_STRIDE": 0})
     model = make_model(cfg)
     total = sum(losses_of(model, make_inputs(cfg, model, 2, is_train=True)).values())
     total.backward()

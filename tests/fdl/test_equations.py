@@ -18,17 +18,13 @@ from fdl_d2.rpn import DiscriminativeRPN
 N, M, C = 3, 4, 5
 
 
-def paper_rpn(settings=None):
-    return DiscriminativeRPN(make_cfg("fdl", settings=settings), {"features": ShapeSpec(channels=4, stride=32)})
+def paper_rpn(config="fdl_resnet50"):
+    return DiscriminativeRPN(make_cfg("fdl", config=config), {"features": ShapeSpec(channels=4, stride=32)})
 
 
 def test_anchors_selection_and_pair_loss_are_nts_nets():
     golden = {key: torch.from_numpy(value) for key, value in np.load(reference("golden/fdl_regions.npz")).items()}
-    extra = [2 ** (1 / 3), 2 ** (2 / 3)]
-    sizes = [[48 * each for each in extra], [96 * each for each in extra], [192 * each for each in (1, *extra)]]
-    rpn = paper_rpn(
-        {"MODEL.ANCHOR_GENERATOR.SIZES": sizes, "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": [[1 / 0.667, 1, 1 / 1.5]]}
-    )
+    rpn = paper_rpn("fdl/nts_anchors")
     assert_near(rpn.anchors * 448, golden["anchors"], 1e-6)
     selected = select_regions(golden["scores"], rpn.overlapping, 6)
     assert torch.equal(selected, golden["selected"])

@@ -79,6 +79,7 @@ def test_every_shipped_config_trains_a_step_and_predicts(config, data):
         "boicr": {
             "INPUT.MIN_SIZE_TRAIN": 42,
             "INPUT.MIN_SIZE_TEST": 42,
+            "INPUT.MAX_SIZE_TEST": 56,
             "TEST.AUG.MIN_SIZES": 42,
             "MODEL.ROI_BOX_HEAD.FC_DIM": 8,
         },

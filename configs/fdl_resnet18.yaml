@@ -1,8 +1,8 @@
-# The paper's model at half its sizes on ResNet-18, with a solver that converges in a few epochs.
-_BASE_: ../fdl_resnet50.yaml
+# For a CPU: the paper's model at half its sizes on ResNet-18, with a solver that converges in a few epochs.
+_BASE_: fdl_resnet50.yaml
 MODEL:
   BACKBONE:
-    FREEZE_AT: 2
+    FREEZE_AT: 3
   TIMM:
     NAME: resnet18.a1_in1k
     FREEZE_NORM: True
@@ -15,6 +15,7 @@ SOLVER:
   BASE_LR: 0.0003
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 30
-  EPOCHS: 15
+  EPOCHS: 12
+  ITER_RANGE: [150, 10000]
   STEP_EPOCHS: []
-OUTPUT_DIR: output/fdl_resnet18_cpu
+OUTPUT_DIR: output/fdl_resnet18

@@ -1,0 +1,50 @@
+# The laptop recipe: Boosted-OICR's heads on the cached features of a frozen DINOv2.
+WEAK:
+  METHOD: boicr
+  REVIEW_TRAINING_TAGS: True
+MODEL:
+  BACKBONE:
+    NAME: FrozenViT
+  TIMM:
+    NAME: vit_small_patch14_reg4_dinov2.lvd142m
+  PROPOSAL_GENERATOR:
+    NAME: FeatureClusters
+  ROI_HEADS:
+    IN_FEATURES: [features, keys]
+    SCORE_THRESH_TEST: 0.0001
+  ROI_BOX_HEAD:
+    CONV_DIM: 48
+    POOLER_RESOLUTION: 3
+    FC_DIM: 192
+BOICR:
+  CACHE_FEATURES: True
+  BOX_FEATURES: ContextBoxFeatures
+  TEACHER: PatchTeacher
+  REGRESS_BOXES: True
+  ANCHOR_TO_TEACHER: True
+  ADAPTIVE_LAMBDA: False
+  ADAPTIVE_LAMBDA_IGN: False
+  LAMBDA: 0.55
+  LAMBDA_IGN: 0.05
+DATASETS:
+  TRAIN: ["VOC2007:train"]
+  TEST: ["VOC2007:val"]
+DATALOADER:
+  NUM_WORKERS: 0  # There is nothing to decode.
+INPUT:
+  READ_SIDE: 1000
+  MIN_SIZE_TRAIN: [448]
+  MAX_SIZE_TRAIN: 448
+  MIN_SIZE_TEST: 448
+  MAX_SIZE_TEST: 448
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.001
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 20
+  MAX_ITER: 0
+  EPOCHS: 5
+  ITER_RANGE: [500, 10000]
+OUTPUT_DIR: output/boicr_dinov2_s

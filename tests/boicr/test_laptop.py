@@ -1,0 +1,163 @@
+"""The parts of the laptop recipe, on a tiny random ViT."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, random_boxes, run_cli, words
+
+from boicr_d2 import Detector
+from boicr_d2.method import METHOD
+from boicr_d2.modeling.mining import Supervision, several_seeds
+from boicr_d2.modeling.region_means import inner_grid, outer_strips, region_means, to_cells
+from boicr_d2.modeling.regression import BoxRegressor
+from boicr_d2.proposals.clusters import merge_clusters
+from weak_d2 import UserError, register_data
+from weak_d2.frozen_vit import FrozenViT
+
+TINY_VIT = {
+    "MODEL.DEVICE": "cpu",
+    "MODEL.TIMM.NAME": "test_vit",
+    "MODEL.TIMM.WEIGHTS": "random",
+    "INPUT.MAX_SIZE_TEST": 128,
+    "SOLVER.MAX_ITER": 3,
+    "WEAK.GALLERY_SIZE": 1,
+}
+
+
+def laptop_cfg(data, settings=None):
+    return make_cfg("boicr", data, TINY_VIT | (settings or {}), "boicr_dinov2_s")
+
+
+def plain_clusters(vectors, power):
+    height, width, _ = vectors.shape
+    clusters, boxes = [[cell] for cell in np.ndindex(height, width)], []
+
+    def cost(pair):
+        a, b = pair
+        difference = np.mean([vectors[cell] for cell in a], 0) - np.mean([vectors[cell] for cell in b], 0)
+        return (difference**2).sum() * (len(a) * len(b) / (len(a) + len(b))) ** power
+
+    def touch(a, b):
+        return any(abs(y - v) + abs(x - u) == 1 for y, x in a for v, u in b)
+
+    while len(clusters) > 1:
+        a, b = min(((a, b) for i, a in enumerate(clusters) for b in clusters[:i] if touch(a, b)), key=cost)
+        clusters = [cluster for cluster in clusters if cluster not in (a, b)] + [a + b]
+        boxes.append([*np.min(a + b, 0)[::-1], *np.max(a + b, 0)[::-1] + 1])
+    return boxes
+
+
+@pytest.mark.parametrize("power", [1.0, 0.1])
+@pytest.mark.parametrize("grid", [(4, 5), (1, 6), (6, 1), (1, 1)])
+def test_clusters_merge_as_the_plain_rule_says(grid, power):
+    vectors = np.random.default_rng(0).normal(size=(*grid, 3)).astype(np.float32)
+    assert merge_clusters(vectors, power).tolist() == plain_clusters(vectors, power)
+
+
+def test_region_means_are_plain_means():
+    values = torch.randn(9, 12, 5, requires_grad=True)
+    cells = to_cells(torch.from_numpy(random_boxes(np.random.default_rng(0), 40, 90)), 10)
+    regions = torch.cat([inner_grid(cells, 3), outer_strips(cells)], dim=1)
+    parts = [
+        values[max(y0, 0) : max(y1, 0), max(x0, 0) : max(x1, 0)].flatten(0, 1)
+        for x0, y0, x1, y1 in regions.flatten(0, 1)
+    ]
+    plain = torch.stack([part.sum(0) / max(len(part), 1) for part in parts]).view(40, 13, 5)
+    fast, upstream = region_means(values, regions), torch.randn(40, 13, 5)
+    assert_near(fast, plain)
+    assert_near(*(torch.autograd.grad(each, values, upstream)[0] for each in (fast, plain)))
+
+
+def test_the_grid_covers_the_box_and_the_strips_lie_outside():
+    cells = torch.tensor([[2, 3, 12, 5]])
+    assert inner_grid(cells, 2)[0].tolist() == [[2, 3, 7, 4], [2, 4, 7, 5], [7, 3, 12, 4], [7, 4, 12, 5]]
+    assert outer_strips(cells)[0].tolist() == [[0, 3, 2, 5], [12, 3, 14, 5], [2, 2, 12, 3], [2, 5, 12, 6]]
+
+
+def test_several_seeds_skips_what_overlaps_any_better_box():
+    boxes = torch.tensor(
+        [[0.0, 0, 10, 10], [5, 0, 15, 10], [10, 0, 20, 10], [40, 0, 50, 10], [60, 0, 70, 10]] + [[0, 0, 1, 1]] * 35
+    )
+    scores = torch.tensor([0.9, 0.8, 0.7, 0.6, 0.1] + [0] * 35)[:, None]
+    assert several_seeds(boxes, scores)[0].tolist() == [0, 3]
+
+
+def test_regression_learns_to_reach_the_seed_from_positives_only():
+    regressor, vectors = BoxRegressor(2, (10, 10, 5, 5)), torch.eye(2)
+    boxes, seeds = torch.tensor([[10.0, 10, 50, 50]] * 2), torch.tensor([[14.0, 8, 60, 44]] * 2)
+    optimizer = torch.optim.SGD(regressor.parameters(), 0.3)
+    for _ in range(60):
+        optimizer.zero_grad()
+        regressor.loss(vectors, boxes, Supervision(torch.tensor([0, 3]), torch.ones(2), seeds), background=3).backward()
+        optimizer.step()
+    assert_near(regressor(vectors, boxes)[0], seeds[0], 1e-3)
+    assert not regressor.offsets.weight[:, 1].any()
+
+
+def test_mining_rules_and_regression_work_on_a_cnn(data):
+    cfg = make_cfg("boicr", data["boicr"], {"BOICR.MINER": "several_seeds", "BOICR.REGRESS_BOXES": True})
+    model = make_model(cfg)
+    assert losses_of(model, make_inputs(cfg, model, 4, is_train=True), step=2)["loss_boxes"] > 0
+
+
+def test_the_patch_teacher_prefers_the_whole_object(data):
+    teacher = make_model(laptop_cfg(data["boicr"])).roi_heads.teacher
+    patches = torch.zeros(1, 64, 10, 10)
+    patches[:, 0], patches[:, 1, 2:8, 3:7] = 1, 9
+    teacher.classifier.weight.data[1, 1] = teacher.classifier.weight.data[3, 0] = 1
+    boxes = torch.tensor([[3.0, 2, 7, 8], [3, 2, 7, 5], [0, 0, 10, 10], [0, 0, 3, 3]]) * 16
+    lesson = teacher({"features": patches, "attention": patches[:, 1:2]}, boxes, None)
+    assert lesson.image_scores.round().tolist() == [0, 1, 0]
+    assert lesson.box_scores[0, 1] > 2 * lesson.box_scores[1:, 1].max()
+
+
+@torch.no_grad()
+def test_cached_features_give_what_the_model_computes(data):
+    cfg = laptop_cfg(data["boicr"])
+    model = make_model(cfg).eval()
+    (cached,) = make_inputs(cfg, model, 1, is_train=False)
+    fresh = METHOD.build_mapper(cfg, model, False).map_image(cached["file_name"], {})
+    assert "image" not in cached
+    assert "features" not in fresh
+    ours, theirs = (model([inputs])[0]["instances"] for inputs in (cached, fresh))
+    assert_near(ours.scores, theirs.scores)
+    assert_near(ours.pred_boxes.tensor, theirs.pred_boxes.tensor)
+
+
+def test_a_run_with_corrected_tags_skips_the_backbone(toys, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("WEAK_D2_CACHE", str(tmp_path / "cache"))
+    assert run_cli("boicr", "train", toys / "tags.csv", "-o", tmp_path / "first", *words(TINY_VIT)) == 0
+    assert "will take about" in capsys.readouterr().err
+    assert Detector.load(tmp_path / "first", "BOICR.KEEP_SCORE", "0")(toys / "001.png")["detections"]
+    copy = shutil.copytree(toys, tmp_path / "copy")
+    (copy / "tags.csv").write_text((toys / "tags.csv").read_text().replace("star", "sun"))
+    monkeypatch.setattr(FrozenViT, "forward", pytest.fail)
+    assert (
+        run_cli(
+            "boicr", "train", copy / "tags.csv", "-o", tmp_path / "second", *words(TINY_VIT | {"WEAK.GALLERY_SIZE": 0})
+        )
+        == 0
+    )
+
+
+def test_other_weights_get_another_cache(data):
+    cfg = laptop_cfg(data["boicr"])
+    first, second = make_model(cfg), make_model(cfg)
+    second.backbone.network.norm.bias.data += 1
+    assert METHOD.build_mapper(cfg, first, True).cache.folder != METHOD.build_mapper(cfg, second, True).cache.folder
+
+
+def test_a_backbone_that_learns_is_not_cached(data):
+    cfg = make_cfg("boicr", data["boicr"], {"BOICR.CACHE_FEATURES": True})
+    with pytest.raises(UserError, match="frozen"):
+        METHOD.build_mapper(cfg, make_model(cfg), True)
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(5, 500), (1000, 1500), (10**6, 10_000)])
+def test_the_schedule_follows_the_data_within_bounds(data, epochs, steps):
+    cfg = make_cfg("boicr", config="boicr_dinov2_s")
+    cfg.SOLVER.EPOCHS, cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = epochs, (str(data["boicr"]),), ()
+    register_data(cfg)
+    assert steps == cfg.SOLVER.MAX_ITER

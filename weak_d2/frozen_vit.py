@@ -1,0 +1,57 @@
+"""A frozen vision transformer from timm, such as DINOv2, as a Detectron2 backbone."""
+
+from typing import Any, Self
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor
+
+from .backbones import FEATURES, create_timm_model
+from .errors import UserError
+
+KEYS, ATTENTION = "keys", "attention"
+
+
+@BACKBONE_REGISTRY.register()
+class FrozenViT(Backbone):
+    """Three maps: the last tokens, the last block's keys, and the class token's attention in that block.
+
+    Tokens say what a patch is. Keys tell neighbouring objects apart better, and attention shuns background.
+    """
+
+    def __init__(self, cfg: CfgNode, input_shape: ShapeSpec) -> None:
+        super().__init__()
+        if not cfg.MODEL.TIMM.NAME.startswith(("vit_", "deit", "test_vit")):
+            raise UserError(f"FrozenViT needs one of timm's plain vision transformers, not {cfg.MODEL.TIMM.NAME}.")
+        options = {"num_classes": 0, "dynamic_img_size": True, "dynamic_img_pad": True}
+        self.network = create_timm_model(cfg, **options).requires_grad_(False).eval()
+        self.patch = self.network.patch_embed.patch_size[0]
+
+    @property
+    def size_divisibility(self) -> int:
+        return self.patch
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        widths = {FEATURES: self.network.embed_dim, KEYS: self.network.embed_dim, ATTENTION: 1}
+        return {name: ShapeSpec(channels=width, stride=self.patch) for name, width in widths.items()}
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        last: Any = self.network.blocks[-1].attn
+        projected: list[Tensor] = []
+        with last.qkv.register_forward_hook(lambda module, inputs, output: projected.append(output)):
+            tokens = self.network.forward_features(images)
+        queries, keys, _ = projected[0].unflatten(2, (3, last.num_heads, -1)).unbind(2)
+        attention = (torch.einsum("nhd,nthd->nth", queries[:, 0], keys) * last.scale).softmax(1).mean(2, keepdim=True)
+        grid = [-(-side // self.patch) for side in images.shape[2:]]
+        maps = {FEATURES: tokens, KEYS: keys.flatten(2), ATTENTION: attention * tokens.shape[1]}
+        # Rounded to the precision of the cache, so that a result does not depend on what was cached.
+        return {
+            name: values[:, self.network.num_prefix_tokens :].half().float().unflatten(1, grid).permute(0, 3, 1, 2)
+            for name, values in maps.items()
+        }
