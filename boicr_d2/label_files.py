@@ -10,7 +10,7 @@ import yaml
 
 from weak_d2.boxes import rounded
 from weak_d2.data.dataset import Record
-from weak_d2.files import flat_stems, write_json, write_text
+from weak_d2.files import flat_stems, mark_as_output, write_json, write_text
 from weak_d2.images import is_turned, read_image
 
 from .metrics import Detections
@@ -105,7 +105,8 @@ def write_labels(
     folder: Path, format: str, records: list[Record], labels: list[Detections], classes: list[str]
 ) -> None:
     image_folder, write = _FORMATS[format]
-    (folder / image_folder).mkdir(parents=True, exist_ok=True)
+    mark_as_output(folder)
+    (folder / image_folder).mkdir()
     files = [Path(record["file_name"]) for record in records]
     images = [
         Labelled(

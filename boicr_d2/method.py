@@ -1,5 +1,6 @@
 """Boosted-OICR as the shared trainer and commands see it, and the `Detector`."""
 
+import zlib
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -8,7 +9,7 @@ from torch import nn
 
 from weak_d2.boxes import rounded
 from weak_d2.cache import derive_seed
-from weak_d2.data.dataset import Record, locate
+from weak_d2.data.dataset import Record, locate, true_corners
 from weak_d2.drawing import COLOURS, Canvas
 from weak_d2.errors import UserError
 from weak_d2.method import Method, Prediction
@@ -46,6 +47,11 @@ class Boicr(Method):
             raise UserError(f"DATASETS.PROPOSAL_FILES_{stage} needs one file for each of DATASETS.{stage}.")
         path = locate(files[names.index(dataset_name)])[0]
         return attach_proposals(records, path, cfg.DATASETS[f"PRECOMPUTED_PROPOSAL_TOPK_{stage}"])
+
+    def what_is_learnt(self, cfg: CfgNode, record: Record) -> Any:
+        boxes = [[box["category_id"], *true_corners(box)] for box in record["annotations"] if cfg.BOICR.TRAIN_ON_BOXES]
+        proposals = [zlib.crc32(record["proposal_boxes"].tobytes())] if "proposal_boxes" in record else []
+        return [*record["tags"], *boxes, *proposals]
 
     def convert_weights(self, cfg: CfgNode, weights: Weights) -> Weights:
         return authors.convert(weights, cfg) if authors.is_authors(weights) else weights

@@ -53,6 +53,8 @@ def add_weak_config(cfg: CfgNode, method: str) -> None:
     cfg.SOLVER.ITER_RANGE = (1, 10**9)
     # Where STEPS is empty, the epochs at which the rate falls.
     cfg.SOLVER.STEP_EPOCHS = ()
+    # Where WARMUP_ITERS is 0, the share of the run that warms up.
+    cfg.SOLVER.WARMUP_SHARE = 0.0
     # Scale the momentum with the rate when that falls, as Caffe's SGD does.
     cfg.SOLVER.RESCALE_MOMENTUM = False
     # A checkpoint is written this often, as well as every CHECKPOINT_PERIOD steps.

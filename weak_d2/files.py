@@ -9,7 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .errors import UserError
+
 PARTIAL_SUFFIX = ".partial"
+OUTPUT_MARK = ".weak-d2-output"
 
 
 @contextmanager
@@ -18,13 +21,28 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
+        temporary.touch()
+        mode = temporary.stat().st_mode
         yield temporary
+        temporary.chmod(mode)  # safetensors makes its files private.
         if durable:
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def saving(path: Path) -> Iterator[Path]:
+    """`replacing`, for weights. Their writers report a full disk with errors of their own."""
+    try:
+        with replacing(path) as temporary:
+            yield temporary
+    except Exception as error:
+        raise UserError(
+            f"{path} could not be written; is the disk full? Checkpoints are intact, for --resume."
+        ) from error
 
 
 def write_text(path: Path, text: str) -> None:
@@ -36,9 +54,15 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def is_unused(folder: Path) -> bool:
-    """Whether `folder` is absent, or holds nothing but hidden files."""
-    return not folder.exists() or all(file.name.startswith(".") for file in folder.iterdir())
+def mark_as_output(folder: Path) -> None:
+    """So that a model's pictures and boxes are never read back as part of the data that lies around them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OUTPUT_MARK).touch()
+
+
+def is_unused(folder: Path, *ignored: str) -> bool:
+    """Whether `folder` is absent, or holds nothing but hidden files and those `ignored`."""
+    return not folder.exists() or all(file.name.startswith(".") or file.name in ignored for file in folder.iterdir())
 
 
 def safe_names(texts: Iterable[str]) -> list[str]:

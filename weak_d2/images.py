@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from .errors import UserError, reading
+from .files import OUTPUT_MARK
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm")
 # Found, so that they are reported as unreadable rather than passed over in silence.
@@ -21,17 +22,19 @@ _DECODERS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")  # Not 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
 
-def is_stray(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+def is_stray(path: Path) -> bool:
+    """Whether a file or folder was left by the system or by this program, and is no part of the data."""
+    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir") or os.path.exists(path / OUTPUT_MARK)
 
 
 def find_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """The files below `folder` that end in one of `suffixes` in any case, sorted, without hidden ones."""
+    """The files below `folder` that end in one of `suffixes` in any case, sorted, without stray ones."""
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
-        folders[:] = [f for f in folders if not is_stray(f) and os.path.realpath(Path(parent, f)) not in visited]
-        found += [Path(parent, name) for name in names if name.lower().endswith(suffixes) and not is_stray(name)]
+        below = (Path(parent, name) for name in folders)
+        folders[:] = [each.name for each in below if not is_stray(each) and os.path.realpath(each) not in visited]
+        found += [Path(parent, name) for name in names if name.lower().endswith(suffixes) and name[0] != "."]
     return sorted(found)
 
 

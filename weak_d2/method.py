@@ -29,6 +29,10 @@ class Method(ABC):
     def load_records(self, cfg: CfgNode, dataset_name: str, is_train: bool) -> list[Record]:
         return DatasetCatalog.get(dataset_name)
 
+    def what_is_learnt(self, cfg: CfgNode, record: Record) -> Any:
+        """What training takes from a record besides its image. A resume is refused if that has changed."""
+        return record["tags"]
+
     def convert_weights(self, cfg: CfgNode, weights: Weights) -> Weights:
         """Weights from a checkpoint, under this project's names."""
         return weights

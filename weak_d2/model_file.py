@@ -16,7 +16,7 @@ from .backbones import SkipInitialisation
 from .choices import choose
 from .config import apply_overrides, apply_settings, flatten
 from .errors import UserError, reading, some_of
-from .files import replacing
+from .files import saving
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
@@ -39,7 +39,7 @@ def check_version(version: int, path: Path) -> None:
 def save_model(model: nn.Module, cfg: CfgNode, path: Path) -> None:
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     metadata = {"format_version": str(FORMAT_VERSION), "config": json.dumps(portable_settings(cfg))}
-    with replacing(path) as temporary:
+    with saving(path) as temporary:
         save_file(weights, temporary, metadata)
 
 
@@ -64,6 +64,7 @@ def read_weights(path: Path) -> Weights:
 
 def build_new_model(cfg: CfgNode) -> nn.Module:
     choose(META_ARCH_REGISTRY, "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE)
+    choose(dict.fromkeys(("cpu", "cuda")).items(), "MODEL.DEVICE", cfg.MODEL.DEVICE.partition(":")[0])
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise UserError("MODEL.DEVICE is cuda, but torch finds no GPU.")
     return build_model(cfg)

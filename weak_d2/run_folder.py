@@ -12,10 +12,11 @@ from detectron2.config import CfgNode
 from filelock import FileLock, Timeout
 
 from .errors import UserError, reading, some_of
-from .files import PARTIAL_SUFFIX, is_unused, replacing, write_json, write_text
-from .model_file import FORMAT_VERSION, check_version, portable_settings
+from .files import PARTIAL_SUFFIX, is_unused, saving, write_json, write_text
+from .model_file import FORMAT_VERSION, MODEL_FILE, check_version, portable_settings
 from .pickles import read_torch_file
 
+INFERENCE = "inference"
 # Changing these does not change what is learnt.
 _FREE_ON_RESUME = ("SOLVER.CHECKPOINT", "SOLVER.IMS_PER_PASS", "TEST.", "VIS_PERIOD", "CUDNN_BENCHMARK")
 
@@ -28,7 +29,8 @@ class RunFolder:
     def refuse_misuse(self, resume: bool) -> None:
         if resume and not self._identity_file.exists():
             raise UserError(f"{self.path}: there is no run here to resume. Leave out --resume to start one.")
-        if not resume and not is_unused(self.path):
+        never_saved = self._identity_file.exists() and not self.checkpoints() and not (self.path / MODEL_FILE).exists()
+        if not resume and not never_saved and not is_unused(self.path, INFERENCE):
             mend = "Add --resume to go on with it, or choose" if self._identity_file.exists() else "Choose"
             raise UserError(f"{self.path} is already in use. {mend} another folder.")
 
@@ -62,7 +64,9 @@ class RunFolder:
     def check_same_run(self, cfg: CfgNode, data_digest: str) -> None:
         stored, settings = self._read_identity(), portable_settings(cfg)
         if stored["data"] != data_digest:
-            raise UserError(f"{self.path} was trained on other images or tags. Start a new run in another folder.")
+            raise UserError(
+                f"{self.path} was trained on other images, tags or proposals. Start a new run in another folder."
+            )
         changes = [
             f"{key} was {value!r}"
             for key, value in stored["config"].items()
@@ -71,7 +75,10 @@ class RunFolder:
         if changes:
             raise UserError(f"{self.path} was trained with another config: {some_of(changes)}.")
 
-    def begin(self, cfg: CfgNode, data_digest: str) -> None:
+    def begin(self, cfg: CfgNode, data_digest: str, from_scratch: bool) -> None:
+        if from_scratch:  # An earlier start may have logged steps, and saved none.
+            for log in [*self.path.glob("metrics.json"), *self.path.glob("events.out.tfevents.*")]:
+                log.unlink()
         identity = {"format_version": FORMAT_VERSION, "config": portable_settings(cfg), "data": data_digest}
         write_json(self._identity_file, identity)
         write_text(self.path / "config.yaml", cfg.dump())
@@ -81,13 +88,8 @@ class RunFolder:
 
     def save_checkpoint(self, steps_done: int, state: dict[str, Any], keep: int) -> Path:
         path = self.path / f"checkpoint_{steps_done:09d}.pth"
-        try:
-            with replacing(path) as temporary:
-                torch.save({"format_version": FORMAT_VERSION, "steps_done": steps_done, **state}, temporary)
-        except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
-            raise UserError(
-                f"{path} could not be written; is the disk full? Earlier checkpoints are intact, for --resume."
-            ) from error
+        with saving(path) as temporary:
+            torch.save({"format_version": FORMAT_VERSION, "steps_done": steps_done, **state}, temporary)
         for old in self.checkpoints()[: -max(keep, 1)]:
             old.unlink()
         return path

@@ -44,7 +44,10 @@ class Trainer(DefaultTrainer):
         self.on_cpu = cfg.MODEL.DEVICE == "cpu"
         self.max_iter = cfg.SOLVER.MAX_ITER
         self._optimizer = solver.build_optimizer(cfg, model)
-        self.scheduler = self.build_lr_scheduler(cfg, self._optimizer)
+        try:
+            self.scheduler = self.build_lr_scheduler(cfg, self._optimizer)
+        except ValueError as error:
+            raise UserError(f"SOLVER: {error}") from error
         if checkpoint:
             self._optimizer.load_state_dict(checkpoint["optimizer"])
             self.scheduler.load_state_dict(checkpoint["scheduler"])
@@ -95,7 +98,7 @@ class Trainer(DefaultTrainer):
 
     def after_step(self) -> None:
         done = self.iter + 1
-        save = done == self.max_iter or done % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0
+        save = done == self.max_iter or done % (self.cfg.SOLVER.CHECKPOINT_PERIOD or self.max_iter) == 0
         stop = 0
         # Reading a loss waits for the GPU, so there it is done seldom; but always before saving.
         if self.on_cpu or save or done % LOG_PERIOD == 0:

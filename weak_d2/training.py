@@ -12,7 +12,6 @@ from torch import nn
 from .cache import content_digest, digest
 from .data.catalog import register_data
 from .data.check import require_trainable
-from .data.dataset import Record
 from .errors import UserError, reading, some_of
 from .evaluation import evaluate
 from .files import safe_names, write_json
@@ -31,7 +30,7 @@ from .model_file import (
 )
 from .pickles import read_torch_file
 from .report import write_report
-from .run_folder import RunFolder
+from .run_folder import INFERENCE, RunFolder
 from .scores import Scores, Verdict
 from .trainer import Trainer
 
@@ -58,19 +57,14 @@ def _register_and_load(method: Method, cfg: CfgNode, path: Path) -> nn.Module:
     return build_with_weights(cfg, weights, path)
 
 
-def _data_digest(records: list[Record]) -> str:
-    """Of the images' content and tags, so that data may move but not change."""
-    return digest([(content_digest(record["file_name"]), record["tags"]) for record in records])
-
-
 def _score(method: Method, cfg: CfgNode, model: nn.Module, folder: Path) -> dict[str, Scores]:
     scores = {}
     names = safe_names(Path(dataset).name for dataset in cfg.DATASETS.TEST)
     for dataset, name in zip(cfg.DATASETS.TEST, names, strict=True):
-        evaluator = evaluate(method, cfg, model, dataset, folder / "inference" / name)
+        evaluator = evaluate(method, cfg, model, dataset, folder / name)
         if comm.is_main_process():
             scores[dataset] = evaluator.scores
-            write_json(folder / "inference" / name / "scores.json", evaluator.scores.as_json())
+            write_json(folder / name / "scores.json", evaluator.scores.as_json())
             print(f"\n{dataset}\n{evaluator.scores}\n", flush=True)
     return scores
 
@@ -99,7 +93,12 @@ def train(method: Method, cfg: CfgNode, resume: bool = False) -> dict[str, Score
         register_data(cfg)
     require_trainable(cfg, method.one_tag_per_image)
     records = [record for name in cfg.DATASETS.TRAIN for record in method.load_records(cfg, name, is_train=True)]
-    data_digest = _data_digest(records)
+    for name in cfg.DATASETS.TEST:  # What would stop the scoring must do so now, not after the training.
+        method.load_records(cfg, name, is_train=False)
+        method.evaluator(name)
+    data_digest = digest(
+        [(content_digest(record["file_name"]), method.what_is_learnt(cfg, record)) for record in records]
+    )
     if resume:
         folder.check_same_run(cfg, data_digest)
 
@@ -112,7 +111,7 @@ def train(method: Method, cfg: CfgNode, resume: bool = False) -> dict[str, Score
         elif model is None:
             model = build_new_model(cfg)
         if is_main:
-            folder.begin(cfg, data_digest)
+            folder.begin(cfg, data_digest, from_scratch=not checkpoint)
             stack.enter_context(logging_to_file(folder.path / "log.txt"))
         if resume:
             logger.info("Resuming after step %d.", checkpoint["steps_done"] if checkpoint else 0)
@@ -123,7 +122,7 @@ def train(method: Method, cfg: CfgNode, resume: bool = False) -> dict[str, Score
         model.zero_grad()
         if is_main:
             save_model(model, cfg, folder.path / MODEL_FILE)
-        scores = _score(method, cfg, model, folder.path)
+        scores = _score(method, cfg, model, folder.path / INFERENCE)
         write_report(method, cfg, model, scores, _review_training_tags(method, cfg, model))
         logger.info("The model is %s; the report is %s.", folder.path / MODEL_FILE, folder.path / "report.html")
     return scores
@@ -136,5 +135,7 @@ def evaluate_only(method: Method, cfg: CfgNode) -> dict[str, Scores]:
     if not cfg.DATASETS.TEST:
         raise UserError("DATASETS.TEST names no data.")
     cfg.DATASETS.TRAIN = ()
-    model = _register_and_load(method, cfg, find_model_file(cfg.MODEL.WEIGHTS or cfg.OUTPUT_DIR))
-    return _score(method, cfg, model, Path(cfg.OUTPUT_DIR))
+    weights, folder = find_model_file(cfg.MODEL.WEIGHTS or cfg.OUTPUT_DIR), Path(cfg.OUTPUT_DIR, INFERENCE)
+    if weights.resolve() != Path(cfg.OUTPUT_DIR, MODEL_FILE).resolve():  # Leave the run's own results as they are.
+        folder /= f"{weights.stem}-{content_digest(str(weights))[:8]}"
+    return _score(method, cfg, _register_and_load(method, cfg, weights), folder)

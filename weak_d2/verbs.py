@@ -15,7 +15,7 @@ from .data.check import broken_images, review_tags, summarise
 from .data.dataset import HELD_OUT, KEPT, open_data, with_split
 from .errors import UserError
 from .evaluation import evaluate
-from .files import flat_stems, is_unused, replacing, write_json
+from .files import OUTPUT_MARK, flat_stems, is_unused, mark_as_output, replacing, write_json
 from .images import find_images
 from .launch import launch
 from .method import Method
@@ -32,7 +32,8 @@ CONFIG_KEY = re.compile(r"(MODEL|TEST|INPUT|WEAK|BOICR|FDL)\.[A-Z_0-9.]+")
 
 def run_check(method: Method, args: Namespace) -> int:
     dataset = open_data(args.data)
-    problems, notes = review_tags(dataset.classes, dataset.records, method.one_tag_per_image)
+    training = open_data(part) if (part := with_split(args.data, TRAINING_SPLITS)) else dataset
+    problems, notes = review_tags(dataset.classes, training.records, method.one_tag_per_image)
     problems = dataset.problems + broken_images(dataset.records) + problems
     print(summarise(dataset))
     for kind, lines in (("note", dataset.notes + notes), ("problem", problems)):
@@ -79,15 +80,13 @@ def run_eval(method: Method, args: Namespace) -> None:
 
 
 def _gather_images(paths: list[Path], pictures: Path) -> list[Path]:
-    """The named files and the images in the named folders, without the pictures of an earlier prediction."""
     files = []
     for path in paths:
         if not path.exists():
             raise UserError(f"{path}: no such file or folder.")
         if path.resolve().is_relative_to(pictures.resolve()):
             raise UserError(f"{path} is where the pictures would go. Choose another output folder.")
-        found = find_images(path) if path.is_dir() else [path]
-        files += [file for file in found if not file.resolve().is_relative_to(pictures.resolve())]
+        files += find_images(path) if path.is_dir() else [path]
     if not files:
         raise UserError(f"No images in {', '.join(map(str, paths))}.")
     return list(dict.fromkeys(files))
@@ -99,10 +98,11 @@ def run_predict(method: Method, args: Namespace) -> int:
         len(args.images),
     )
     pictures, listing = args.output / "pictures", args.output / "predictions.json"
-    if not listing.exists() and not is_unused(pictures):
+    if not (pictures / OUTPUT_MARK).exists() and not is_unused(pictures):
         raise UserError(f"{pictures} holds files that no prediction wrote. Choose another output folder.")
     files = _gather_images([Path(word) for word in args.images[:first_key]], pictures)
     predictor = Predictor(method, *load_model(method.add_config, args.model, args.images[first_key:]))
+    mark_as_output(pictures)
     predictions = []
     try:
         for file, stem in zip(progress(files, "Predicting"), flat_stems(files), strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from detectron2.data import load_proposals_into_dataset
-from helpers import make_cfg, make_inputs, make_model, random_boxes, reference, run_cli
+from helpers import TINY, make_cfg, make_inputs, make_model, random_boxes, reference, run_cli
 from scipy.io import savemat
 
 from boicr_d2.proposals.files import attach_proposals
@@ -107,3 +107,11 @@ def test_boxes_that_pool_alike_are_scored_once_and_all_kept(data):
     assert len(distinct) < 200
     torch.testing.assert_close(pooling(features, boxes[distinct])[places], pooling(features, boxes))
     assert model.roi_heads.score(features, boxes)[1].shape == (300, 3)
+
+
+def test_a_resume_with_other_proposals_is_refused(data, tmp_path, capsys):
+    run_cli("boicr", "propose", data["boicr"], "-o", tmp_path / "p.pkl", "BOICR.SEARCH_SIDE", "40")
+    train = ["train", data["boicr"], "-o", tmp_path / "run", "--config", TINY["boicr"]]
+    assert run_cli("boicr", *train, "DATASETS.PROPOSAL_FILES_TRAIN", tmp_path / "p.pkl") == 0
+    assert run_cli("boicr", *train, "--resume") == 2
+    assert "tags or proposals" in capsys.readouterr().err

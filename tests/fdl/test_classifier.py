@@ -104,6 +104,7 @@ def test_schedules_in_epochs(birds):
     solver = make_cfg("fdl", birds, {"SOLVER.IMS_PER_BATCH": 4}, "fdl_resnet50").SOLVER
     assert (solver.MAX_ITER, solver.STEPS) == (600, (240, 480))
     assert make_cfg("fdl", birds, {"SOLVER.MAX_ITER": 7}, "fdl_resnet50").SOLVER.MAX_ITER == 7
+    assert make_cfg("fdl", birds, {"SOLVER.MAX_ITER": 29}, "fdl_resnet18").SOLVER.WARMUP_ITERS == 2
     assert make_cfg("fdl", birds, {"SOLVER.EPOCHS": 2}).SOLVER.MAX_ITER == 12
 
 
@@ -140,7 +141,8 @@ def two_tags(root):
     ],
 )
 def test_unfit_data_is_refused_before_training(tmp_path, capsys, make, message):
-    assert run_cli("fdl", "train", make(tmp_path / "data"), "-o", tmp_path / "run", "--config", TINY["fdl"]) == 2
+    assert run_cli("fdl", "check", make(tmp_path / "data")) == 2
+    assert run_cli("fdl", "train", tmp_path / "data", "-o", tmp_path / "run", "--config", TINY["fdl"]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 

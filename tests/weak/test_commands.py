@@ -15,6 +15,8 @@ from safetensors.torch import load_file, save_file
 import train_net
 from boicr_d2 import Detector
 from fdl_d2 import Classifier
+from weak_d2.data.dataset import open_data
+from weak_d2.run_folder import RunFolder
 
 PREDICTORS = {"boicr": Detector, "fdl": Classifier}
 
@@ -55,7 +57,7 @@ def test_predict_does_the_rest_when_an_image_is_broken(runs, method, tmp_path, c
         assert [(p["file"], p["width"], p["height"]) for p in predictions] == [
             (str(tmp_path / n), *s) for n, s in sizes.items()
         ]
-        assert len(list((tmp_path / "out/pictures").iterdir())) == 4
+        assert len(list((tmp_path / "out/pictures").glob("*.jpg"))) == 4
     for p in predictions:
         assert all(0 <= x0 <= x1 <= p["width"] and 0 <= y0 <= y1 <= p["height"] for x0, y0, x1, y1 in boxes_of(p))
 
@@ -93,6 +95,26 @@ def test_a_broken_image_stops_training_before_it_starts(toys, tmp_path, capsys):
     assert not (tmp_path / "run").exists()
 
 
+def test_outputs_inside_the_data_are_not_read_back(runs, toys, tmp_path):
+    for name in ("ball/1.png", "star/2.png"):
+        write_image(tmp_path / name)
+    before = open_data(str(tmp_path))
+    assert run_cli("boicr", "predict", runs["boicr"], tmp_path, "-o", tmp_path / "out") == 0
+    for format in ("coco", "voc", "yolo"):
+        assert run_cli("boicr", "label", runs["boicr"], tmp_path, "-o", tmp_path / format, "--format", format) == 0
+    assert open_data(str(tmp_path)) == before
+
+
+def test_a_test_folder_without_classes_is_not_scored_on(birds, tmp_path, capsys):
+    shutil.copytree(birds, tmp_path / "data/train")
+    write_image(tmp_path / "data/test/1.jpg")
+    train = ["train", tmp_path / "data", "-o", tmp_path / "run", "--config", TINY["fdl"]]
+    assert run_cli("fdl", *train, "--val", tmp_path / "data/test") == 2
+    assert not (tmp_path / "run").exists()
+    assert run_cli("fdl", *train) == 0
+    assert "holding out 3 images" in capsys.readouterr().err
+
+
 def test_a_class_in_every_image_is_pointed_out(tmp_path, capsys):
     write_image(tmp_path / "crack/a.jpg")
     assert run_cli("boicr", "check", tmp_path) == 2
@@ -112,6 +134,8 @@ def test_a_class_in_every_image_is_pointed_out(tmp_path, capsys):
         (["MODEL.TIMM.NAME", "resnet_nil"], "timm has no model"),
         (["MODEL.TIMM.WEIGHTS", "gone.safetensors"], "gone.safetensors: no such file"),
         (["BOICR.MINER", "gold"], "BOICR.MINER is 'gold', but must be one of: best_box"),
+        (["MODEL.DEVICE", "gpu"], "must be one of: cpu, cuda"),
+        (["SOLVER.LR_SCHEDULER_NAME", "cosine"], "Unknown LR scheduler"),
         (["SOLVER.BASE_LR", "1e30"], "is not finite"),
     ],
 )
@@ -131,6 +155,7 @@ def test_mistakes_stop_the_run_with_a_message(data, tmp_path, capsys, overrides,
     assert message in printed
     assert "Traceback" not in printed
     assert not (tmp_path / "model.safetensors").exists()
+    RunFolder(tmp_path).refuse_misuse(resume=False)  # The corrected command may use the same folder.
 
 
 def test_eval_only_needs_weights_that_fit_and_rewrites_nothing(runs, data, method, tmp_path, capsys):

@@ -5,9 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from helpers import assert_near, random_boxes
+from helpers import assert_near, losses_of, make_cfg, make_model, random_boxes
 from torch import nn
 
+from benchmarks.plain import plain_twin
+from boicr_d2.proposals.boxes import as_proposals
 from weak_d2.fast.roi_pool import roi_pool
 from weak_d2.fast.sparse_linear import SparseInputLinear
 from weak_d2.fast.winograd import WinogradConv2d, use_winograd
@@ -88,3 +90,24 @@ def test_roi_pool(height, width, bins, stride):
     assert_same_function(roi_pool(features, boxes, bins, stride), plain, [features])
     assert torch.equal(roi_pool(features.detach(), boxes, bins, stride), plain)
     assert roi_pool(features, boxes[:0], bins, stride).shape == (0, 128, bins, bins)
+
+
+def test_the_whole_detector_equals_its_plain_twin(data):
+    settings = {
+        "MODEL.TIMM.NAME": "vgg11",
+        "MODEL.TIMM.WEIGHTS": "random",
+        "MODEL.ROI_BOX_HEAD.FC_DIM": 192,
+        "MODEL.DEVICE": "cpu",
+    }
+    cfg = make_cfg("boicr", data["boicr"], settings, "boicr_vgg16")
+    fast = make_model(cfg)
+    plain = plain_twin(fast)
+    proposals = as_proposals(random_boxes(np.random.default_rng(0), 220, 340), (323, 341))
+    inputs = [{"image": torch.randint(256, (3, 323, 341)), "tags": [0, 2], "proposals": proposals}]
+    losses = [torch.stack(list(losses_of(model, inputs, step=9000).values())) for model in (fast, plain)]
+    assert_near(*losses)
+    (losses[0].sum() + losses[1].sum()).backward()
+    ours, theirs = (
+        torch.cat([w.grad.flatten() for w in model.parameters() if w.requires_grad]) for model in (fast, plain)
+    )
+    assert (ours - theirs).norm() < 1e-3 * theirs.norm()  # Rounding flips a few ReLUs and maxima.

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +48,7 @@ def test_class_folders(tmp_path):
         write_image(tmp_path / name)
     write(tmp_path / "gull/._x.jpg", "junk")
     write(tmp_path / ".DS_Store", "junk")
+    write(tmp_path / "gull/x.jpg.aux.xml", "<PAMDataset/>")
     assert [tags for tags, _ in summary(tmp_path)] == [["gull"], ["gull"], [], ["train"]]
     assert with_split(str(tmp_path), ("train",)) is None
 
@@ -151,6 +153,36 @@ def test_yolo(tmp_path, names_file, names, images, labels):
     write(tmp_path / labels / "a.txt", "1 0.5 0.3 0.5 0.4\n\n")
     write(tmp_path / labels / "b.txt", "0 0.25 0.1 0.75 0.2 0.5 0.5\n")  # An outline.
     assert summary(tmp_path) == [(["no"], [BOX]), (["cat"], [BOX]), ([], [])]
+
+
+def test_yolo_takes_its_splits_from_data_yaml(tmp_path):
+    write(tmp_path / "data.yaml", "path: /elsewhere\ntrain: train.txt\nval: ../more/images\nnames: [cat]")
+    write(tmp_path / "train.txt", "./images/a.jpg\n")
+    write(tmp_path / "labels/a.txt", "0 0.5 0.3 0.5 0.4")
+    for name in ("images/a.jpg", "more/images/b.jpg", "runs/detect/train/batch0.jpg"):
+        write_image(tmp_path / name)
+    assert (summary(f"{tmp_path}:train"), summary(f"{tmp_path}:val")) == ([(["cat"], [BOX])], [([], [])])
+    assert len(summary(tmp_path)) == 2
+
+
+def test_equal_names_in_different_splits(tmp_path):
+    for split, category, name in (("train", 3, "cat"), ("val", 90, "dog")):
+        write(tmp_path / f"coco/annotations/instances_{split}.json", coco({"image_id": 7, "category_id": category}))
+        write(tmp_path / f"voc/{split}/labels/7.xml", xml(thing(name)))
+        for file in (f"coco/images/{split}/7.jpg", f"coco/images/{split}/9.jpg", f"voc/{split}/images/7.jpg"):
+            write_image(tmp_path / file)
+    for format in ("coco", "voc"):
+        assert "val" in Path(open_data(f"{tmp_path}/{format}:val").records[0]["file_name"]).parts
+
+
+def test_a_folder_named_train_is_not_always_a_split(tmp_path):
+    for name in ("bus", "train"):
+        write_image(tmp_path / f"xml/{name}/a.jpg")
+        write(tmp_path / f"xml/{name}/a.xml", xml(thing(name)))
+        write_image(tmp_path / f"folders/{name}/red/a.jpg")
+    assert not read_listing(tmp_path / "xml").splits
+    with pytest.raises(UserError, match="is train a split or a class"):
+        open_data(str(tmp_path / "folders"))
 
 
 def test_held_out_images_are_a_repeatable_share_of_each_class(tmp_path):

@@ -49,6 +49,9 @@ def read(tmp_path):
         "My photos;;\nfile;tags;\na/1.jpg;cat, dog;\nb/1.jpg;dog;\nb/2.JPG;;\n",
         'sep=;\nfile;tags\na/1.jpg;"cat;dog"\nb/1.jpg;dog\nb/2.JPG;\n',
         'id,tags,notes,path\n1,"cat, dog","seen, twice",a/1.jpg\n2,dog,,b/1.jpg\n3,,blurred,b/2.JPG\n',
+        "file,tags\na/1.jpg,\"['cat', 'dog']\"\nb/1.jpg,['dog']\nb/2.JPG,[]\n",
+        "ImageID,LabelName,Confidence\na/1,cat,1\na/1,dog,1\nb/1,dog,1\nb/2,dog,0\n",
+        "file,cat,dog,notes\na/1.jpg,1,1,\nb/1.jpg,0,1,\nb/2.JPG,0,0,\n",
         "file,tag\na/1.jpg,cat\nb/1.jpg,dog\na/1.jpg,dog\nb/2.JPG,\n",
         "file,tag 1,tag 2\na/1.jpg,cat,dog\nb/1.jpg,,dog\nb/2.JPG,,\n",
         "file,cat,dog\na/1.jpg,1,1\nb/1.jpg,0,1\nb/2.JPG,0,0\n",
@@ -69,6 +72,8 @@ def test_tables_as_people_save_them(read, content):
         (CLEAN.replace(",dog", ',"dog'), "line 4: a file name stands among the tags"),
         ("file,cat,dog\na/1.jpg,1,1\nb/1.jpg,0,maybe\n", "line 3: 'maybe' under 'dog' is not 0 or 1"),
         ("file,tags,notes\na/1.jpg,cat,dog,nice\n", "line 2 has more cells than the header"),
+        ("file,defect\na/1.jpg,1\nb/1.jpg,0\nb/2.JPG,?\n", "line 4: '.' under 'defect'"),
+        ("file,label,class_name\na/1.jpg,0,cat\n", "could be under label, class_name"),
         ("name,age\nx,3\n", "no column holds image files"),
         ("", "no column holds image files"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -89,6 +94,13 @@ def test_accents_match_however_they_are_encoded(read, tmp_path):
     composed, decomposed = (unicodedata.normalize(form, "été") for form in ("NFC", "NFD"))
     write_image(tmp_path / f"{decomposed}.png")
     assert list(read(f"file,tags\n{composed}.png,{composed};{decomposed}\n").values()) == [[composed]]
+
+
+def test_a_flag_column_may_have_any_name(read):
+    assert read("file,label,picture\na/1.jpg,1,0\nb/1.jpg,1,1\n") == {
+        "a/1.jpg": ["label"],
+        "b/1.jpg": ["label", "picture"],
+    }
 
 
 def test_a_split_column(read, tmp_path):

@@ -70,6 +70,7 @@ def _set_schedule(cfg: CfgNode, images: int) -> None:
     if solver.MAX_ITER < 1:
         fewest, most = solver.ITER_RANGE
         solver.MAX_ITER = min(max(math.ceil(solver.EPOCHS * steps_per_epoch), fewest), most)
+    solver.WARMUP_ITERS = solver.WARMUP_ITERS or round(solver.WARMUP_SHARE * solver.MAX_ITER)
     steps = solver.STEPS or sorted({math.ceil(epoch * steps_per_epoch) for epoch in solver.STEP_EPOCHS})
     solver.STEPS = tuple(step for step in steps if step < solver.MAX_ITER)
 

@@ -75,10 +75,10 @@ def locate(data: str) -> tuple[Path, str]:
 
 
 def with_split(data: str, preferred: tuple[str, ...]) -> str | None:
-    """`data` with the first preferred split that it has; None if it has none, or already names a part."""
+    """`data` with the first preferred split in which it has tags; None if it has none, or already names a part."""
     if data.endswith((KEPT, HELD_OUT)) or (location := locate(data))[1]:
         return None
-    splits = read_listing(location[0]).splits
+    splits = {split for sample in read_listing(location[0]).samples if sample.tags for split in sample.splits}
     return next((f"{data}:{split}" for split in preferred if split in splits), None)
 
 
@@ -159,6 +159,8 @@ def open_data(data: str, hold_out: float = 0.15) -> Dataset:
     if not listing.samples:
         raise UserError(f"{path} holds no images, as {listing.format}.")
     samples = _select(listing, split, path)
+    if split and (loose := sum(not sample.splits for sample in listing.samples)):
+        listing.notes.append(f"{loose} images are in no split, and are left out.")
     if whole != data:
         samples = _hold_out(samples, hold_out, data.endswith(HELD_OUT))
     classes, problems = _collect_classes(listing)

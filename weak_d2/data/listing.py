@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -68,16 +69,25 @@ def read_lines(path: Path) -> list[str]:
         return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
 
 
-def split_in(path: Path) -> set[str]:
-    """The split that a folder in the relative `path` is named after, if any."""
-    return {SPLIT_NAMES[part.lower()] for part in path.parts[:-1] if part.lower() in SPLIT_NAMES}
+def split_named_by(text: str) -> str | None:
+    """The split in a name such as instances_val2017.json."""
+    return next((SPLIT_NAMES[word] for word in re.findall("[a-z]+", text.lower()) if word in SPLIT_NAMES), None)
+
+
+def split_by_folders(samples: list[Sample], root: Path) -> None:
+    """Give the samples the splits that their folders are named after, if all lie in one: "train" may be a class."""
+    folders = (Path(os.path.relpath(sample.path, root)).parts[:-1] for sample in samples)
+    splits = [{SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES} for names in folders]
+    if all(splits):
+        for sample, each in zip(samples, splits, strict=True):
+            sample.splits = each
 
 
 class ImageFinder:
     """Finds the image that an annotation means, though it may leave out folders or the extension."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, split: str | None = None) -> None:
+        self.root, self.split = root, split
 
     @cached_property
     def images(self) -> list[Path]:
@@ -110,6 +120,10 @@ class ImageFinder:
         ]
         best = max(map(shared_folders, matches), default=0)
         matches = [image for image in matches if shared_folders(image) == best]
+        if len(matches) > 1 and self.split:
+            matches = [
+                each for each in matches if split_named_by(str(each.parent.relative_to(self.root))) == self.split
+            ] or matches
         if len(matches) > 1:
             raise UserError(f"{name} could be any of {some_of(matches, 3)}. Give its folder too.")
         if not matches:

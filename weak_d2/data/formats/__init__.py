@@ -1,11 +1,10 @@
 """One reader per format. `read_listing` picks it by what is at the path."""
 
-import re
 from pathlib import Path
 
 from ...errors import UserError, some_of
-from ...images import find_files, is_stray
-from ..listing import SPLIT_NAMES, Listing
+from ...images import is_stray
+from ..listing import Listing, split_named_by
 from . import coco, fine_grained, folders, table, voc, yolo
 
 _FILE_READERS = {
@@ -28,22 +27,19 @@ def read_listing(path: Path) -> Listing:
             return read(path)
     if names_file := yolo.find_names_file(path):
         return yolo.read(names_file)
-    tables = [
-        file for file in sorted(path.iterdir()) if file.suffix.lower() in (".csv", ".tsv") and not is_stray(file.name)
-    ]
+    tables = [file for file in sorted(path.iterdir()) if file.suffix.lower() in (".csv", ".tsv") and not is_stray(file)]
     annotated = tables + coco.find_annotation_files(path)
     if len(annotated) == 1:
         return read_listing(annotated[0])
     if annotated:
         return _read_splits(path, annotated)
-    if find_files(path, (".xml",)):
-        return voc.read(path)
-    return folders.read(path)
+    listing = voc.read(path)
+    return listing if listing.samples else folders.read(path)
 
 
 def _read_splits(path: Path, files: list[Path]) -> Listing:
     """Several annotation files are one data set if each is named after its own split."""
-    splits = [_split_named_by(file.relative_to(path)) for file in files]
+    splits = [split_named_by(str(file.relative_to(path))) for file in files]
     if None in splits or len(set(splits)) < len(splits):
         names = some_of(file.relative_to(path) for file in files)
         raise UserError(f"{path} holds several annotation files ({names}). Name the one to use.")
@@ -59,8 +55,3 @@ def _read_splits(path: Path, files: list[Path]) -> Listing:
     return Listing(
         listings[0].format, samples, classes, listings[0].metadata, [n for each in listings for n in each.notes]
     )
-
-
-def _split_named_by(file: Path) -> str | None:
-    words = re.findall("[a-z]+", str(file).lower())
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)

@@ -5,20 +5,17 @@ from pathlib import Path
 
 from ...errors import reading
 from ...images import is_stray
-from ..listing import MAX_ANNOTATION_BYTES, Box, ImageFinder, Listing
+from ..listing import MAX_ANNOTATION_BYTES, Box, ImageFinder, Listing, split_named_by
 
 
 def find_annotation_files(root: Path) -> list[Path]:
-    files = sorted([*root.glob("*.json"), *root.glob("*/*.json")])
-    return [
-        file
-        for file in files
-        if not any(map(is_stray, file.relative_to(root).parts)) and b'"categories"' in file.read_bytes()
-    ]
+    files = [*root.glob("*.json"), *(file for file in root.glob("*/*.json") if not is_stray(file.parent))]
+    return [file for file in sorted(files) if not is_stray(file) and b'"categories"' in file.read_bytes()]
 
 
 def read(path: Path) -> Listing:
-    finder = ImageFinder(path.parent.parent if path.parent.name.lower() == "annotations" else path.parent)
+    root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
+    finder = ImageFinder(root, split_named_by(path.name))
     with reading(path, "COCO JSON", MAX_ANNOTATION_BYTES):
         content = json.loads(path.read_bytes())
         # Ids are compared as text, since some tools quote them in one list only.

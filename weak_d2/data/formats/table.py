@@ -4,13 +4,12 @@ import csv
 import io
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import UserError, reading, some_of
 from ...images import IMAGE_SUFFIXES, PHONE_SUFFIXES
-from ..listing import MAX_ANNOTATION_BYTES, SPLIT_NAMES, ImageFinder, Listing, Sample, clean
+from ..listing import MAX_ANNOTATION_BYTES, SPLIT_NAMES, ImageFinder, Listing, Sample, clean, split_named_by
 
 DELIMITERS = "\t;,"
 FILE_HEADER = re.compile(r"(file|image|img|photo|picture)[ _-]?(name|path|file|id)?|path|id", re.IGNORECASE)
@@ -65,34 +64,45 @@ def _find_body(rows: list[Row], path: Path) -> tuple[list[str], list[Row], int]:
     raise UserError(f"{path}: no column holds image files. Start the table with the header `file,tags`.")
 
 
-def _tag_reader(
-    header: list[str], body: list[Row], taken: set[int], path: Path
-) -> tuple[Callable[[Row], list[str]], list[str]]:
-    """A function from a row to its tags, and the classes that the header declares."""
-    others = [column for column in range(len(header)) if column not in taken and header[column]]
-    named = [column for column in others if TAG_HEADER.fullmatch(header[column])]
-    others = [column for column in others if not FILE_HEADER.fullmatch(header[column])]
-    odd = [(row, column) for row in body for column in others if row.get(column).lower() not in FLAGS]
-    if others and not odd and len(named) != 1:
-        return lambda row: [header[c] for c in others if FLAGS[row.get(c).lower()]], [header[c] for c in others]
-    if header and not named and len(others) != 1:
-        where = "".join(
-            f" line {row.line}: {row.get(c)!r} under {header[c]!r} is not 0 or 1, and" for row, c in odd[:1]
-        )
-        raise UserError(f"{path}:{where} no column is named `tags` (the columns are {some_of(header, 8)}).")
-    columns = named or others
-    # Tags typed without quotes spill past a last column.
+def _split_cell(cell: str) -> list[str]:
+    if re.fullmatch(r"\[(\s*(['\"]).*\2\s*)?\]", cell):  # A list, as pandas writes one.
+        return [clean(tag) for _, tag in re.findall(r"(['\"])(.*?)\1", cell)]
+    return [tag for tag in map(clean, re.split(r"[,;|\n]", cell)) if tag]
+
+
+def _tag_columns(header: list[str], body: list[Row], taken: set[int], path: Path) -> tuple[list[int], bool]:
+    """The columns that give tags, and whether each is one class's flags."""
+    named = [c for c, name in enumerate(header) if c not in taken and TAG_HEADER.fullmatch(name)]
+    filled = [c for c, name in enumerate(header) if c not in taken and name and any(row.get(c) for row in body)]
+    not_flags = {c: [row for row in body if row.get(c).lower() not in FLAGS] for c in filled}
+    columns = [c for c in filled if not (not_flags[c] and FILE_HEADER.fullmatch(header[c]))]  # Not a second id.
+    if columns and not any(not_flags[c] for c in columns) and not (len(columns) == 1 and named):
+        return columns, True
+    if len(named) > 1 and not all(header[c][-1].isdigit() for c in named):
+        raise UserError(f"{path}: the tags could be under {some_of(header[c] for c in named)}. Keep one of these.")
+    if named or not header:
+        return named, False
+    if len(columns) == 1 and len(not_flags[columns[0]]) > sum(bool(row.get(columns[0])) for row in body) / 2:
+        return columns, False
+    odd = [
+        f" line {row.line}: {row.get(c)!r} under {header[c]!r} is not 0 or 1, and"
+        for c in columns
+        for row in not_flags[c]
+    ]
+    raise UserError(f"{path}:{''.join(odd[:1])} no column is named `tags` (the columns are {some_of(header, 8)}).")
+
+
+def _tags_in_cells(row: Row, header: list[str], columns: list[int], taken: set[int], path: Path) -> list[str]:
+    # Tags typed without quotes spill to the right, which is harmless only past the last column.
     end = max(columns, default=-1) + 1
     may_spill = not any(header[end:])
-
-    def read_tags(row: Row) -> list[str]:
-        if not may_spill and any(row.cells[len(header) :]):
-            raise UserError(f"{path} line {row.line} has more cells than the header. Put quotes round its tags.")
-        spilt = range(end, len(row.cells) if may_spill else end)
-        cells = [row.get(column) for column in (*columns, *spilt) if column not in taken]
-        return [tag for cell in cells for tag in map(clean, re.split(r"[,;|\n]", cell)) if tag]
-
-    return read_tags, []
+    if not may_spill and any(row.cells[len(header) :]):
+        raise UserError(f"{path} line {row.line} has more cells than the header. Put quotes round its tags.")
+    # Open Images lists the tags that were found absent too.
+    if any(name.lower() == "confidence" and row.get(c) in ("0", "0.0") for c, name in enumerate(header)):
+        return []
+    spilt = range(end, len(row.cells) if may_spill else end)
+    return [tag for column in (*columns, *spilt) if column not in taken for tag in _split_cell(row.get(column))]
 
 
 def read(path: Path) -> Listing:
@@ -102,9 +112,10 @@ def read(path: Path) -> Listing:
         header, body, file_column = _find_body(_parse(text, delimiter), path)
     body = [row for row in body if row.cells != header]  # Joined tables repeat it.
     split_columns = [column for column, name in enumerate(header) if SPLIT_HEADER.fullmatch(name)][:1]
-    read_tags, classes = _tag_reader(header, body, {file_column, *split_columns}, path)
+    taken = {file_column, *split_columns}
+    columns, are_flags = _tag_columns(header, body, taken, path)
 
-    finder = ImageFinder(path.parent)
+    finder = ImageFinder(path.parent, split_named_by(path.name))
     samples: dict[object, Sample] = {}
     for row in body:
         name, origin = row.get(file_column), f"{path} line {row.line}"
@@ -113,10 +124,16 @@ def read(path: Path) -> Listing:
             sample.problem = f"{origin}: no file name."
         sample.id = Path(os.path.relpath(sample.path, path.parent)).as_posix()
         sample = samples.setdefault(row.line if sample.problem else sample.path, sample)
-        tags = read_tags(row)
+        if are_flags:
+            tags = [header[column] for column in columns if FLAGS[row.get(column).lower()]]
+        else:
+            tags = _tags_in_cells(row, header, columns, taken, path)
         if any(map(_is_image, tags)):
             sample.problem = f"{origin}: a file name stands among the tags. Is a quote left open?"
         sample.tags += tags
         splits = (row.get(column).lower() for column in split_columns)
         sample.splits |= {SPLIT_NAMES.get(split, split) for split in splits if split}
-    return Listing("a table of tags", list(samples.values()), classes)
+    ignored = [name for column, name in enumerate(header) if name and column not in {*taken, *columns}]
+    notes = [f"No tags are taken from the columns {some_of(ignored)}."] if ignored else []
+    classes = [header[column] for column in columns] if are_flags else []
+    return Listing("a table of tags", list(samples.values()), classes, notes=notes)

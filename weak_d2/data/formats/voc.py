@@ -8,7 +8,7 @@ from defusedxml import ElementTree
 
 from ...errors import UserError, reading
 from ...images import find_files
-from ..listing import Box, ImageFinder, Listing, Sample, read_lines, split_in
+from ..listing import Box, ImageFinder, Listing, Sample, read_lines, split_by_folders
 
 VOC_CLASSES = [
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -41,22 +41,20 @@ def annotate(sample: Sample, root: Element, path: Path) -> None:
 
 def _read_sample(finder: ImageFinder, path: Path) -> Sample | None:
     """The sample of one XML file, or None if that is not a VOC annotation."""
-    relative = path.relative_to(finder.root)
-    parts = [part for part in relative.with_suffix("").parts if part.lower() != "annotations"]
+    parts = path.relative_to(finder.root).with_suffix("").parts
+    id = "/".join(part for part in parts if part.lower() not in ("annotations", "labels"))
+    twin = "/".join("images" if part.lower() in ("annotations", "labels") else part for part in parts)
     try:
         root = parse(path)
         if root.tag != "annotation":
             return None
         # Renaming an image and its XML leaves the name inside stale, so that is tried last.
-        names = [f"JPEGImages/{'/'.join(parts)}.jpg", "/".join(parts), root.findtext("filename", "").strip()]
-        attempts = (finder.sample(name, "/".join(parts), str(path)) for name in names if name)
-        sample = next((each for each in attempts if not each.problem), None) or finder.sample(
-            names[1], names[1], str(path)
-        )
-        sample.splits = split_in(relative)
+        names = filter(None, [f"JPEGImages/{id}.jpg", twin, id, root.findtext("filename", "").strip()])
+        attempts = (finder.sample(name, id, str(path)) for name in names)
+        sample = next((each for each in attempts if not each.problem), None) or finder.sample(id, id, str(path))
         annotate(sample, root, path)
     except UserError as error:
-        sample = Sample(path, "/".join(parts), splits=split_in(relative), problem=str(error))
+        sample = Sample(path, id, problem=str(error))
     return sample
 
 
@@ -66,7 +64,7 @@ def _assign_splits(samples: dict[str | int, Sample], lists: Path, finder: ImageF
         if all(re.fullmatch(r".+\s(-1|0|1)", line) for line in lines[:50]) and not samples.keys() & set(lines[:50]):
             continue  # One class's flags, not a split.
         # The servers keep the labels of their test sets.
-        withheld = file.stem == "test" and not samples.keys() >= set(lines)
+        withheld = file.stem == "test" and len(set(lines) - samples.keys()) > len(lines) / 4
         for id in lines:
             if id not in samples:
                 samples[id] = finder.sample(id, id, str(file))
@@ -84,10 +82,12 @@ def read(root: Path) -> Listing:
     listing = Listing("VOC XML", [])
     if (root / "ImageSets/Main").is_dir():
         _assign_splits(samples, root / "ImageSets/Main", finder)
-    elif (left_out := len(finder.images) - len(samples)) > 0:
-        listing.notes.append(
-            f"{left_out} images have no XML file and are left out. For a negative, save one without objects."
-        )
+    elif samples:
+        split_by_folders(list(samples.values()), root)
+        if (left_out := len(finder.images) - len(samples)) > 0:
+            listing.notes.append(
+                f"{left_out} images have no XML file, and are left out. A negative needs an empty one."
+            )
     listing.samples = list(samples.values())
     names = {box.label for sample in listing.samples for box in sample.boxes}
     if (year := re.search(r"VOC_?(20\d\d)", root.resolve().name, re.IGNORECASE)) and names <= set(VOC_CLASSES):

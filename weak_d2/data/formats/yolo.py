@@ -1,21 +1,23 @@
 """YOLO folders: a text file of boxes per image, and the class names in data.yaml or classes.txt."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from ...errors import UserError, reading
 from ...images import find_images
-from ..listing import Box, Listing, Sample, read_lines, split_in
+from ..listing import Box, Listing, Sample, read_lines, split_by_folders
 
 _NAMES_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names", "labels/classes.txt")
 
 
 def _label_file(image: Path, root: Path) -> Path:
-    """In the `labels` twin of an `images` folder if there is one, else beside the image."""
-    parts = image.relative_to(root).with_suffix(".txt").parts
-    twin = root.joinpath(*("labels" if part == "images" else part for part in parts))
-    return twin if twin.exists() else image.with_suffix(".txt")
+    """In the `labels` twin of an `images` folder, in a `labels` folder beside the image, or beside it."""
+    text = image.with_suffix(".txt")
+    twin = root.joinpath(*("labels" if part == "images" else part for part in Path(os.path.relpath(text, root)).parts))
+    return next((path for path in (twin, text.parent / "labels" / text.name) if path.exists()), text)
 
 
 def find_names_file(root: Path) -> Path | None:
@@ -23,13 +25,29 @@ def find_names_file(root: Path) -> Path | None:
     return path if path and any(_label_file(image, root).exists() for image in find_images(root)) else None
 
 
-def _read_names(path: Path) -> dict[str, str]:
-    if path.suffix not in (".yaml", ".yml"):
-        return {str(index): name for index, name in enumerate(read_lines(path))}
-    with reading(path, "a YOLO data.yaml", 2**24):
+def _read_settings(path: Path) -> dict[str, Any]:
+    """Those of a data.yaml, with `names` by class number."""
+    with reading(path, "YOLO's class names", 2**24):
         # BaseLoader builds only strings, so the classes `no` and `007` stay as typed.
-        names = yaml.load(path.read_bytes(), yaml.BaseLoader)["names"]
-        return {str(index): name for index, name in (enumerate(names) if isinstance(names, list) else names.items())}
+        is_yaml = path.suffix in (".yaml", ".yml")
+        settings = yaml.load(path.read_bytes(), yaml.BaseLoader) if is_yaml else {"names": read_lines(path)}
+        if isinstance(settings["names"], list):
+            settings["names"] = {str(index): name for index, name in enumerate(settings["names"])}
+        return settings
+
+
+def _listed_images(root: Path, settings: dict[str, Any], split: str) -> list[Path]:
+    """The images in the folders or list files that data.yaml gives for a split."""
+    images, entries = [], settings.get(split) or []
+    for entry in [entries] if isinstance(entries, str) else entries:
+        # Exports keep a `path` from another machine, or start with a "../" that leads nowhere.
+        places = (root / entry.removeprefix("../"), root / settings.get("path", "") / entry)
+        place = next((place for place in places if place.exists()), None)
+        if place is None and split != "test":
+            raise UserError(f"{root}: the {split} images, {entry}, are not there.")
+        if place:
+            images += find_images(place) if place.is_dir() else [place.parent / line for line in read_lines(place)]
+    return images
 
 
 def _read_box(line: str, names: dict[str, str]) -> Box:
@@ -48,13 +66,15 @@ def _read_box(line: str, names: dict[str, str]) -> Box:
 
 def read(names_file: Path) -> Listing:
     root = names_file.parent.parent if names_file.parent.name == "labels" else names_file.parent
-    names = _read_names(names_file)
+    settings = _read_settings(names_file)
+    names, split_of = settings["names"], {}
+    for split in ("test", "val", "train"):  # An image that is trained on is in no other split.
+        split_of |= dict.fromkeys(_listed_images(root, settings, split), split)
     samples = []
-    for image in find_images(root):
+    for image in sorted(split_of) or find_images(root):
         labels = _label_file(image, root)
-        sample = Sample(
-            image, image.relative_to(root).as_posix(), splits=split_in(image.relative_to(root)), origin=str(labels)
-        )
+        sample = Sample(image, Path(os.path.relpath(image, root)).as_posix(), origin=str(labels))
+        sample.splits = {split_of[image]} if split_of else set()
         if labels.exists():  # YOLO takes an image without one for a negative.
             try:
                 with reading(labels, "YOLO labels"):
@@ -63,4 +83,6 @@ def read(names_file: Path) -> Listing:
                 sample.problem = str(error)
         sample.tags = [box.label for box in sample.boxes]
         samples.append(sample)
+    if not split_of:
+        split_by_folders(samples, root)
     return Listing("YOLO", samples, list(names.values()))
