@@ -1,6 +1,6 @@
-"""Does the paper's VGG16 model learn on real images? Four VOC 2007 classes, at small scales, on a CPU.
+"""Does the VGG16 model learn on real images? Four VOC 2007 classes, at small scales, on a CPU.
 
-    python -m benchmarks.reduced_voc VOC2007_FOLDER WORK_FOLDER
+    python -m benchmarks.reduced_voc VOC2007_FOLDER WORK_FOLDER [--recipe patches|paper]
 
 Finished stages are skipped, and a stage that was cut short goes on.
 """
@@ -10,6 +10,7 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tabulate import tabulate
@@ -22,6 +23,20 @@ from .runs import read_scores, train_net
 
 CLASSES = ["bicycle", "bus", "car", "tvmonitor"]
 IMAGES_PER_CLASS = {"train": 55, "val": 20}
+SMALL_SCALES = {
+    "INPUT.MIN_SIZE_TRAIN": [240, 288, 336],
+    "INPUT.MAX_SIZE_TRAIN": 500,
+    "INPUT.MIN_SIZE_TEST": 288,
+    "INPUT.MAX_SIZE_TEST": 500,
+    "TEST.AUG.ENABLED": False,
+}
+RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
+    "patches": ("boicr/vgg16_patches", {}),
+    "paper": (
+        "boicr_vgg16",
+        SMALL_SCALES | {"MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 500, "SOLVER.MAX_ITER": 500, "SOLVER.STEPS": [400]},
+    ),
+}
 
 
 def lay_out(voc: Path, folder: Path) -> None:
@@ -50,34 +65,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("voc", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--recipe", choices=RECIPES, default="patches")
     args = parser.parse_args()
-    data, labels = args.work / "VOC2007", args.work / "pseudo_boxes"
-    if not data.exists():
-        lay_out(args.voc, data)
-    train, val = f"{data}:train", f"{data}:val"
-    small = {
-        "WEAK.CLASSES": CLASSES,
-        "WEAK.GALLERY_SIZE": 2,
-        "INPUT.MIN_SIZE_TRAIN": [240, 288, 336],
-        "INPUT.MAX_SIZE_TRAIN": 500,
-        "INPUT.MIN_SIZE_TEST": 288,
-        "INPUT.MAX_SIZE_TEST": 500,
-        "TEST.AUG.ENABLED": False,
-    }
-    weak = small | {"DATASETS.TRAIN": [train], "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 500}
-    schedule = {"SOLVER.MAX_ITER": 500, "SOLVER.STEPS": [400], "DATASETS.TEST": [train, val]}
-    train_net("boicr_vgg16", args.work / "trained", weak | schedule)
+    voc, work = args.work / "VOC2007", args.work / args.recipe
+    if not voc.exists():
+        lay_out(args.voc, voc)
+    train, val, labels = f"{voc}:train", f"{voc}:val", work / "pseudo_boxes"
+    common = {"WEAK.CLASSES": CLASSES, "WEAK.GALLERY_SIZE": 0, "DATASETS.TRAIN": [train]}
+    config, settings = RECIPES[args.recipe]
+    train_net(config, work / "trained", common | settings | {"DATASETS.TEST": [train, val]})
     no_learning = {"SOLVER.MAX_ITER": 1, "SOLVER.BASE_LR": 0, "DATASETS.TEST": [train]}
-    train_net("boicr_vgg16", args.work / "untrained", weak | no_learning)
+    train_net(config, work / "untrained", common | settings | no_learning)
     if not labels.exists():
-        subprocess.run(
-            [sys.executable, "-m", "boicr_d2", "label", args.work / "trained", train, "-o", labels], check=True
-        )
-    schedule = {"SOLVER.MAX_ITER": 100, "SOLVER.STEPS": [80], "DATASETS.TRAIN": [str(labels)], "DATASETS.TEST": [val]}
-    train_net("boicr/fast_rcnn", args.work / "retrained", small | schedule)
+        subprocess.run([sys.executable, "-m", "boicr_d2", "label", work / "trained", train, "-o", labels], check=True)
+    short = {"SOLVER.MAX_ITER": 100, "SOLVER.STEPS": [80], "MODEL.BACKBONE.FREEZE_AT": 5}
+    data = {"DATASETS.TRAIN": [str(labels)], "DATASETS.TEST": [val]}
+    train_net("boicr/fast_rcnn", work / "retrained", common | SMALL_SCALES | short | data)
 
     def figure(run: str, split: str, name: str) -> float:
-        return read_scores(args.work / run, f"VOC2007:{split}")[name]
+        return read_scores(work / run, f"VOC2007:{split}")[name]
 
     rows = [
         ["One whole-image box", whole_image_corloc(train), None],

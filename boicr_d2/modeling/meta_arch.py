@@ -38,13 +38,14 @@ class BoostedOICR(ImageModel):
         *,
         proposal_generator: nn.Module | None,
         roi_heads: Any,
+        min_proposal_side: float,
         max_proposals: int,
         test_views: CfgNode | None,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
         self.proposal_generator, self.roi_heads = proposal_generator, roi_heads
-        self.max_proposals, self.test_views = max_proposals, test_views
+        self.min_proposal_side, self.max_proposals, self.test_views = min_proposal_side, max_proposals, test_views
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -55,6 +56,7 @@ class BoostedOICR(ImageModel):
         return shared | {
             "proposal_generator": build_proposal_generator(cfg, shapes),
             "roi_heads": build_roi_heads(cfg, shapes),
+            "min_proposal_side": cfg.MODEL.PROPOSAL_GENERATOR.MIN_SIZE,
             "max_proposals": cfg.MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE,
             "test_views": cfg.TEST.AUG.clone() if cfg.TEST.AUG.ENABLED else None,
         }
@@ -72,12 +74,17 @@ class BoostedOICR(ImageModel):
             raise UserError("With PrecomputedProposals, every input needs `proposals`.")
         return self.proposal_generator(ImageList.from_tensors([self.normalise(image)]), features, None)[0][0]
 
+    def _usable(self, proposals: Instances) -> Instances:
+        return proposals[proposals.proposal_boxes.nonempty(self.min_proposal_side)]
+
     def _given_features(self, inputs: Inputs) -> dict[str, Tensor]:
         return {name: values.to(self.device).float() for name, values in inputs.get("features", {}).items()}
 
     def _losses(self, inputs: Inputs) -> dict[str, Tensor]:
         features = self._given_features(inputs) or self.features_of(inputs["image"])
-        proposals = inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)
+        proposals = self._usable(
+            inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)
+        )
         if len(proposals) > self.max_proposals:
             proposals = proposals[
                 torch.from_numpy(generator_for(inputs).permutation(len(proposals))[: self.max_proposals])
@@ -87,12 +94,12 @@ class BoostedOICR(ImageModel):
 
     def _score_views(self, inputs: Inputs, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         """Each proposal's box and scores, averaged over the views."""
-        boxes, found = boxes_or_whole_image(inputs["proposals"]) if "proposals" in inputs else None, []
+        boxes, found = boxes_or_whole_image(self._usable(inputs["proposals"])) if "proposals" in inputs else None, []
         for view in list_views(size, self.test_views):
             image = view.of_image(inputs["image"])
             features = self.features_of(image)
             if boxes is None:
-                boxes = view.undo(boxes_or_whole_image(self.propose(image, features)))
+                boxes = view.undo(boxes_or_whole_image(self._usable(self.propose(image, features))))
             moved, scores = self.roi_heads.score(features, view.of_boxes(boxes))
             found.append((view.undo(moved), scores))
         moved, scores = (torch.stack(each).mean(0) for each in zip(*found, strict=True))
@@ -101,7 +108,7 @@ class BoostedOICR(ImageModel):
     def _detect(self, inputs: Inputs) -> dict[str, Instances]:
         if features := self._given_features(inputs):
             size = inputs["proposals"].image_size
-            boxes, scores = self.roi_heads.score(features, boxes_or_whole_image(inputs["proposals"]))
+            boxes, scores = self.roi_heads.score(features, boxes_or_whole_image(self._usable(inputs["proposals"])))
         else:
             size = tuple(inputs["image"].shape[1:])
             boxes, scores = self._score_views(inputs, size)
