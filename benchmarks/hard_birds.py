@@ -26,8 +26,8 @@ def main() -> None:
     data = {"DATASETS.TRAIN": [f"{args.cub}:train"], "DATASETS.TEST": [test]}
     plain = {f"plain_{epochs}_epochs": {"FDL.REGIONS": 0, "SOLVER.EPOCHS": epochs} for epochs in PLAIN_EPOCHS}
     rows, right = [], {}
-    for name, settings in ({"fdl": {}} | plain).items():
-        train_net(args.config, args.work / name, data | settings)
+    for name in ("fdl", *plain):
+        train_net(args.config, args.work / name, data | plain.get(name, {}))
         scores = read_scores(args.work / name, test)
         rows.append({"": name} | {key: value for key, value in scores.items() if isinstance(value, float)})
         answers = read_scores(args.work / name, test, "answers.json")

@@ -26,7 +26,12 @@ def _draw_toy(pen: ImageDraw.ImageDraw, name: str, box: Box) -> None:
     if name == "ball":
         pen.ellipse(box, TOYS[name])
     elif name == "crate":
-        pen.rectangle(box, TOYS[name])
+        dark, line = (10, 30, 170), max(1, (x1 - x0) // 14)
+        pen.rectangle(box, TOYS[name], dark, line)
+        for y in np.linspace(y0, y1, 6)[1:-1]:
+            pen.line((x0, y, x1, y), dark, max(1, line // 3))
+        for ends in (box, (x0, y1, x1, y0)):
+            pen.line(ends, dark, line)
     else:
         rays = [(math.pi * i / 6, 0.5 if i % 2 == 0 else 0.3) for i in range(12)]
         points = [(0.5 + r * math.sin(a) / math.sin(math.pi / 3), 0.5 - r * math.cos(a)) for a, r in rays]

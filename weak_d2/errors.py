@@ -37,5 +37,5 @@ def reading(path: Path, kind: str, max_bytes: int = MAX_FILE_BYTES) -> Iterator[
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8').") from error
     except Exception as error:
-        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        reason = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:300]
         raise UserError(f"{path}: cannot be read as {kind} ({reason or type(error).__name__}).") from error

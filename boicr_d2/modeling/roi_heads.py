@@ -115,8 +115,8 @@ class BoostedOICRHeads(nn.Module):
         maps = [{name: values[i : i + 1] for name, values in features.items()} for i in range(len(proposals))]
         boxes = [boxes_or_whole_image(each) for each in proposals]
         if not self.training:
-            sizes = [each.image_size for each in proposals]
-            return [self.detect(*self.score(*image), size) for *image, size in zip(maps, boxes, sizes, strict=True)], {}
+            each_image = zip(maps, boxes, proposals, strict=True)
+            return [self.detect(*self.score(m, b), each.image_size) for m, b, each in each_image], {}
         assert targets is not None
         losses = [self._image_losses(*image) for image in zip(maps, boxes, targets, strict=True)]
         return proposals, mean_losses(losses)

@@ -117,9 +117,11 @@ def test_coco_with_missing_boxes(tmp_path, no_box):
     for id in (7, 9):
         write_image(tmp_path / f"val2017/{id}.jpg")
     content = coco(
-        {"image_id": 7, "category_id": 90, "bbox": [10, 3, 20, 12]}, {"image_id": "7", "category_id": 3} | no_box
+        {"image_id": 7, "category_id": 90, "bbox": [10, 3, 20, 12], "iscrowd": "0"},
+        {"image_id": "7", "category_id": 3} | no_box,
     )
     write(tmp_path / "annotations/instances.json", content)
+    assert not open_data(str(tmp_path)).records[0]["annotations"][0]["difficult"]
     assert summary(tmp_path) == summary(tmp_path / "annotations/instances.json") == [(["cat", "dog"], [BOX]), ([], [])]
 
 
@@ -150,7 +152,7 @@ def test_yolo(tmp_path, names_file, names, images, labels):
     write(tmp_path / names_file, names)
     for name in "abc":
         write_image(tmp_path / images / f"{name}.jpg")
-    write(tmp_path / labels / "a.txt", "1 0.5 0.3 0.5 0.4\n\n")
+    write(tmp_path / labels / "a.TXT", "1 0.5 0.3 0.5 0.4\n\n")
     write(tmp_path / labels / "b.txt", "0 0.25 0.1 0.75 0.2 0.5 0.5\n")  # An outline.
     assert summary(tmp_path) == [(["no"], [BOX]), (["cat"], [BOX]), ([], [])]
 

@@ -109,7 +109,7 @@ def _hold_out(samples: list[Sample], share: float, held: bool) -> list[Sample]:
 
 
 def _collect_classes(listing: Listing) -> tuple[list[str], list[str]]:
-    """The classes of all splits, and a problem for each pair that differs only in case."""
+    """The classes of all splits, and a problem for each name that is empty, garbled or another's but for case."""
     first_use: dict[str, str] = dict.fromkeys(map(clean, listing.classes), "the list of classes")
     declared = list(first_use)
     for sample in listing.samples:
@@ -123,6 +123,8 @@ def _collect_classes(listing: Listing) -> tuple[list[str], list[str]]:
         for names in spellings.values()
         if len(names) > 1
     ]
+    unreadable = (name for name in first_use if not name or re.search(r"[\x00-\x1f]", name))
+    problems += [f"{name!r} ({first_use[name]}) cannot be the name of a class." for name in unreadable]
     return declared + sorted(first_use.keys() - declared), problems
 
 

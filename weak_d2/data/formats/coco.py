@@ -9,7 +9,10 @@ from ..listing import MAX_ANNOTATION_BYTES, Box, ImageFinder, Listing, split_nam
 
 
 def find_annotation_files(root: Path) -> list[Path]:
-    files = [*root.glob("*.json"), *(file for file in root.glob("*/*.json") if not is_stray(file.parent))]
+    files = [
+        *root.glob("*.[jJ][sS][oO][nN]"),
+        *(file for file in root.glob("*/*.[jJ][sS][oO][nN]") if not is_stray(file.parent)),
+    ]
     return [file for file in sorted(files) if not is_stray(file) and b'"categories"' in file.read_bytes()]
 
 
@@ -19,7 +22,10 @@ def read(path: Path) -> Listing:
     with reading(path, "COCO JSON", MAX_ANNOTATION_BYTES):
         content = json.loads(path.read_bytes())
         # Ids are compared as text, since some tools quote them in one list only.
-        names = {str(category["id"]): str(category["name"]) for category in content["categories"]}
+        names = {
+            str(category["id"]): "" if category["name"] is None else str(category["name"])
+            for category in content["categories"]
+        }
         samples = {}
         for image in content["images"]:
             if str(image["id"]) in samples:
@@ -35,5 +41,5 @@ def read(path: Path) -> Listing:
             sample.tags.append(name)
             x, y, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
             if width > 0 and height > 0:
-                sample.boxes.append(Box(name, (x, y, x + width, y + height), bool(annotation.get("iscrowd"))))
+                sample.boxes.append(Box(name, (x, y, x + width, y + height), bool(int(annotation.get("iscrowd") or 0))))
     return Listing("COCO JSON", list(samples.values()), list(names.values()), {"category_names": names})

@@ -16,6 +16,7 @@ FILE_HEADER = re.compile(r"(file|image|img|photo|picture)[ _-]?(name|path|file|i
 TAG_HEADER = re.compile(
     r"(tags?|labels?|class(es)?|categor(y|ies)|species|keywords?)([ _-]?(names?|\d+))?", re.IGNORECASE
 )
+REMARK_HEADER = re.compile(r"(note|remark|comment|description)s?", re.IGNORECASE)
 SPLIT_HEADER = re.compile(r"split|subset|set", re.IGNORECASE)
 FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True),
@@ -75,7 +76,8 @@ def _tag_columns(header: list[str], body: list[Row], taken: set[int], path: Path
     named = [c for c, name in enumerate(header) if c not in taken and TAG_HEADER.fullmatch(name)]
     filled = [c for c, name in enumerate(header) if c not in taken and name and any(row.get(c) for row in body)]
     not_flags = {c: [row for row in body if row.get(c).lower() not in FLAGS] for c in filled}
-    columns = [c for c in filled if not (not_flags[c] and FILE_HEADER.fullmatch(header[c]))]  # Not a second id.
+    asides = [c for c in filled if FILE_HEADER.fullmatch(header[c]) or REMARK_HEADER.fullmatch(header[c])]
+    columns = [c for c in filled if not (not_flags[c] and c in asides)]
     if columns and not any(not_flags[c] for c in columns) and not (len(columns) == 1 and named):
         return columns, True
     if len(named) > 1 and not all(header[c][-1].isdigit() for c in named):
@@ -131,8 +133,10 @@ def read(path: Path) -> Listing:
         if any(map(_is_image, tags)):
             sample.problem = f"{origin}: a file name stands among the tags. Is a quote left open?"
         sample.tags += tags
-        splits = (row.get(column).lower() for column in split_columns)
-        sample.splits |= {SPLIT_NAMES.get(split, split) for split in splits if split}
+        for split in filter(None, (row.get(column).lower() for column in split_columns)):
+            sample.splits.add(SPLIT_NAMES.get(split, "train"))
+            if split not in SPLIT_NAMES:
+                sample.problem = f"{origin}: the split {split!r} is not train, val or test."
     ignored = [name for column, name in enumerate(header) if name and column not in {*taken, *columns}]
     notes = [f"No tags are taken from the columns {some_of(ignored)}."] if ignored else []
     classes = [header[column] for column in columns] if are_flags else []

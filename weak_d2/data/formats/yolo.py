@@ -13,15 +13,20 @@ from ..listing import Box, Listing, Sample, read_lines, split_by_folders
 _NAMES_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names", "labels/classes.txt")
 
 
+def _first_present(paths: list[Path]) -> Path | None:
+    spellings = (each for path in paths for each in (path, path.with_suffix(path.suffix.upper())))
+    return next((path for path in spellings if path.is_file()), None)
+
+
 def _label_file(image: Path, root: Path) -> Path:
     """In the `labels` twin of an `images` folder, in a `labels` folder beside the image, or beside it."""
     text = image.with_suffix(".txt")
     twin = root.joinpath(*("labels" if part == "images" else part for part in Path(os.path.relpath(text, root)).parts))
-    return next((path for path in (twin, text.parent / "labels" / text.name) if path.exists()), text)
+    return _first_present([twin, text.parent / "labels" / text.name, text]) or text
 
 
 def find_names_file(root: Path) -> Path | None:
-    path = next((root / name for name in _NAMES_FILES if (root / name).is_file()), None)
+    path = _first_present([root / name for name in _NAMES_FILES])
     return path if path and any(_label_file(image, root).exists() for image in find_images(root)) else None
 
 
@@ -29,7 +34,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
     """Those of a data.yaml, with `names` by class number."""
     with reading(path, "YOLO's class names", 2**24):
         # BaseLoader builds only strings, so the classes `no` and `007` stay as typed.
-        is_yaml = path.suffix in (".yaml", ".yml")
+        is_yaml = path.suffix.lower() in (".yaml", ".yml")
         settings = yaml.load(path.read_bytes(), yaml.BaseLoader) if is_yaml else {"names": read_lines(path)}
         if isinstance(settings["names"], list):
             settings["names"] = {str(index): name for index, name in enumerate(settings["names"])}
@@ -38,7 +43,8 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 def _listed_images(root: Path, settings: dict[str, Any], split: str) -> list[Path]:
     """The images in the folders or list files that data.yaml gives for a split."""
-    images, entries = [], settings.get(split) or []
+    images: list[Path] = []
+    entries = settings.get(split) or []
     for entry in [entries] if isinstance(entries, str) else entries:
         # Exports keep a `path` from another machine, or start with a "../" that leads nowhere.
         places = (root / entry.removeprefix("../"), root / settings.get("path", "") / entry)
@@ -67,7 +73,8 @@ def _read_box(line: str, names: dict[str, str]) -> Box:
 def read(names_file: Path) -> Listing:
     root = names_file.parent.parent if names_file.parent.name == "labels" else names_file.parent
     settings = _read_settings(names_file)
-    names, split_of = settings["names"], {}
+    names = settings["names"]
+    split_of: dict[Path, str] = {}
     for split in ("test", "val", "train"):  # An image that is trained on is in no other split.
         split_of |= dict.fromkeys(_listed_images(root, settings, split), split)
     samples = []
