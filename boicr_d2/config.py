@@ -55,7 +55,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
 
     # Detections below this score are left out by `predict`, `label` and `Detector`, but not by scoring.
     boicr.KEEP_SCORE = 0.3
-    # `label` also keeps each tag's best box whatever its score, and drops a box inside another of its class.
+    # They also drop a box inside another of its class, and `label` keeps each tag's best box whatever its score.
     boicr.TIDY_LABELS = True
     # For the supervised detector of the last stage: hand the data's boxes to the model.
     boicr.TRAIN_ON_BOXES = False

@@ -1,4 +1,4 @@
-"""Pseudo-boxes for tagged images."""
+"""Which detections are worth a person's attention."""
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -20,10 +20,14 @@ def drop_nested(found: Detections) -> Detections:
     return found.select(keep)
 
 
+def choose_detections(found: Detections, cfg: CfgNode) -> Detections:
+    """Those of one image's detections that are good enough to show."""
+    found = found.select(found.scores > cfg.BOICR.KEEP_SCORE)
+    return drop_nested(found) if cfg.BOICR.TIDY_LABELS else found
+
+
 def choose_labels(found: Detections, best: Detections, tags: list[int], cfg: CfgNode) -> Detections:
-    """One image's detections of its tagged classes that are good enough to keep, best first."""
-    found = found.select(np.isin(found.classes, tags) & (found.scores > cfg.BOICR.KEEP_SCORE))
-    if not cfg.BOICR.TIDY_LABELS:
-        return found
-    missed = best.select(np.isin(best.classes, tags) & ~np.isin(best.classes, found.classes))
-    return drop_nested(Detections(*map(np.concatenate, zip(found, missed, strict=True))))
+    """The same for the image's tags only. A tag is known to be there, so it may get its best box in any case."""
+    found = choose_detections(found.select(np.isin(found.classes, tags)), cfg)
+    missed = best.select(np.isin(best.classes, tags) & ~np.isin(best.classes, found.classes) & cfg.BOICR.TIDY_LABELS)
+    return Detections(*map(np.concatenate, zip(found, missed, strict=True)))

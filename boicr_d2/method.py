@@ -20,7 +20,7 @@ from . import authors
 from .config import add_boicr_config
 from .evaluation import DetectionEvaluator, to_detections
 from .feature_mapper import FeatureMapper
-from .labelling import drop_nested
+from .labelling import choose_detections
 from .mapper import DetectionMapper
 from .proposals.files import attach_proposals
 
@@ -57,9 +57,7 @@ class Boicr(Method):
         return authors.convert(weights, cfg) if authors.is_authors(weights) else weights
 
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
-        found = to_detections(output["instances"])
-        found = found.select(found.scores > cfg.BOICR.KEEP_SCORE)
-        found = drop_nested(found) if cfg.BOICR.TIDY_LABELS else found
+        found = choose_detections(to_detections(output["instances"]), cfg)
         return {
             "detections": [
                 {"label": cfg.WEAK.CLASSES[label], "score": float(score), "box": rounded(box)}

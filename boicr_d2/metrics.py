@@ -63,19 +63,21 @@ def average_precision(hits: np.ndarray, positives: int, eleven_points: bool) -> 
     return float(100 * np.append(envelope, 0)[reached].mean())
 
 
-def box_ap(detections: Detections, truths: Truths, num_classes: int, eleven_points: bool) -> list[float | None]:
+def judge(detections: Detections, truths: Truths) -> tuple[np.ndarray, np.ndarray]:
+    """The detections' classes, best first, and which are hits. Those on a difficult object are left out."""
     ranked = detections.select(np.argsort(-detections.scores, kind="stable"))
     overlaps, nearest = match(ranked, truths)
     nearest[overlaps <= HIT_IOU] = -1
     hits = np.zeros(len(nearest), bool)
     hits[np.unique(nearest, return_index=True)[1]] = True  # A true box counts for its best detection only.
-    hits &= nearest >= 0
     counted = ~np.append(truths.difficult, False)[nearest]
+    return ranked.classes[counted], (hits & (nearest >= 0))[counted]
+
+
+def box_ap(detections: Detections, truths: Truths, num_classes: int, eleven_points: bool) -> list[float | None]:
+    classes, hits = judge(detections, truths)
     positives = np.bincount(truths.classes[~truths.difficult], minlength=num_classes)
-    return [
-        average_precision(hits[counted & (ranked.classes == c)], positives[c], eleven_points)
-        for c in range(num_classes)
-    ]
+    return [average_precision(hits[classes == c], positives[c], eleven_points) for c in range(num_classes)]
 
 
 def best_of_each_class(detections: Detections) -> Detections:

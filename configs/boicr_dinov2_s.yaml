@@ -1,4 +1,5 @@
 # The laptop recipe: Boosted-OICR's heads on the cached features of a frozen DINOv2.
+VERSION: 2
 WEAK:
   METHOD: boicr
   REVIEW_TRAINING_TAGS: True
@@ -45,6 +46,6 @@ SOLVER:
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_SHARE: 0.03
   MAX_ITER: 0
-  EPOCHS: 5
+  EPOCHS: 5.0
   ITER_RANGE: [500, 10000]
 OUTPUT_DIR: output/boicr_dinov2_s

@@ -1,4 +1,5 @@
 # Boosted-OICR as the paper trains it on VOC 2007: row 4 of its table 1.
+VERSION: 2
 WEAK:
   METHOD: boicr
 MODEL:

@@ -1,4 +1,5 @@
 # FDL as the paper trains it on CUB-200-2011. The paper gives no length; 200 epochs is our choice.
+VERSION: 2
 WEAK:
   METHOD: fdl
 MODEL:
@@ -14,6 +15,6 @@ SOLVER:
   WEIGHT_DECAY_NORM: 0.0001
   WEIGHT_DECAY_BIAS: 0.0001
   MAX_ITER: 0
-  EPOCHS: 200
+  EPOCHS: 200.0
   STEP_EPOCHS: [80, 160]
 OUTPUT_DIR: output/fdl_resnet50

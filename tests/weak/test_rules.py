@@ -75,6 +75,7 @@ def test_bfloat16_trains_with_float32_losses(method, data):
 @pytest.mark.parametrize("config", CONFIGS)
 def test_every_shipped_config_trains_a_step_and_predicts(config, data):
     method = read_config_file(config)["WEAK.METHOD"]
+    make_cfg(method).merge_from_file(str(CONFIG_FOLDER / f"{config}.yaml"))  # Detectron2's reader is stricter.
     small = {
         "boicr": {
             "INPUT.MIN_SIZE_TRAIN": 42,

@@ -1,0 +1,46 @@
+"""Would a person keep these boxes? Precision and recall of `boicr predict` and `boicr label`, on data with boxes.
+
+python -m benchmarks.label_quality MODEL DATA
+"""
+
+import argparse
+
+import numpy as np
+from tabulate import tabulate
+
+from boicr_d2.evaluation import collect_truths, concatenate
+from boicr_d2.labelling import choose_detections, choose_labels
+from boicr_d2.method import METHOD
+from boicr_d2.metrics import Detections, Truths, judge
+from weak_d2 import register_data
+from weak_d2.evaluation import evaluate
+from weak_d2.model_file import load_model
+
+
+def precision_and_recall(per_image: list[Detections], truths: Truths) -> tuple[float, float]:
+    _, hits = judge(concatenate(per_image), truths)
+    return 100 * hits.mean(), 100 * hits.sum() / np.sum(~truths.difficult)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("data")
+    args = parser.parse_args()
+    cfg, model = load_model(METHOD.add_config, args.model)
+    cfg.DATASETS.TEST = (args.data,)
+    register_data(cfg)
+    evaluator = evaluate(METHOD, cfg, model, args.data)
+    truths, rows = collect_truths(evaluator.records), []
+    each_image = list(zip(evaluator.kept, evaluator.records, strict=True))
+    for threshold in (0.1, 0.2, 0.3, 0.5):
+        cfg.BOICR.KEEP_SCORE = threshold
+        predicted = [choose_detections(found, cfg) for (found, _), _ in each_image]
+        labelled = [choose_labels(found, best, record["tags"], cfg) for (found, best), record in each_image]
+        rows.append([threshold, *precision_and_recall(predicted, truths), *precision_and_recall(labelled, truths)])
+    headers = ["KEEP_SCORE", "predict: precision", "recall", "label: precision", "recall"]
+    print(tabulate(rows, headers, "github", floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    main()
