@@ -32,7 +32,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
     # Eq. 9 never ignores a positive. The authors' program does, while lambda is below lambda_ign.
     boicr.POSITIVES_FIRST = False
     # The agents' weight for the proposals of an image without tags, which are all background.
-    boicr.NEGATIVE_WEIGHT = 1.0
+    boicr.NEGATIVE_WEIGHT = 0.05
 
     # Multiply the agents' scores by the first teacher's, in mining and at test. Alone, agents drift to parts.
     boicr.ANCHOR_TO_TEACHER = False

@@ -46,7 +46,7 @@ def test_eval_prints_one_json_object(runs, data, method, capsys):
 
 
 def test_predict_does_the_rest_when_an_image_is_broken(runs, method, tmp_path, capsys):
-    sizes = {"a/x.jpg": (90, 60), "b/x.jpg": (8, 700), "b/ü 1.PNG": (1, 1), "big.jpg": (4000, 3000)}
+    sizes = {"a/x.jpg": (90, 60), "b/x.jpg": (8, 700), "b/ü 1.PNG": (1, 1), "big.jpg": (8700, 5800)}
     for name, size in sizes.items():
         write_image(tmp_path / name, size)
     (tmp_path / "a/broken.jpg").write_text("no")
