@@ -37,14 +37,19 @@ def add_boicr_config(cfg: CfgNode) -> None:
     # Multiply the agents' scores by the first teacher's, in mining and at test. Alone, agents drift to parts.
     boicr.ANCHOR_TO_TEACHER = False
 
-    # PatchTeacher. An image's score for a class is the mean of its TOP_SHARE best patches.
-    boicr.PATCHES = patches = CfgNode()
-    patches.TOP_SHARE = 0.015
-    patches.BACKGROUND_SHARE = 0.25
-    patches.BACKGROUND_WEIGHT = 1.0
-    patches.GAIN = 8.0  # Scales its logits, so that it learns ahead of the agents.
-    patches.MAP_POWER = 0.8  # Below 1, it brings out the less typical parts of an object.
-    patches.SHARE_POWER = 0.5  # Higher, a seed must hold more of its class, and so merges neighbours more.
+    # Give every seed the same total weight, however many proposals follow it.
+    boicr.BALANCE_SEEDS = False
+    # At test: average each detection's box with the proposals round it; and lower, by up to this share, the score of
+    # one that is nested with a better one of its class.
+    boicr.BOX_VOTING = False
+    boicr.NESTED_DECAY = 0.0
+
+    boicr.PATCHES = patches = CfgNode()  # PatchTeacher
+    patches.SCALE = 12.0  # From cosines to logits.
+    patches.MAP_POWER = 1.5  # Higher, an object's map shrinks to its most typical parts.
+    patches.CENTRING = 0.3  # The share of the image's mean that is taken off each patch.
+    patches.BACKGROUND_SHARE = 0.25  # The least attended patches are taught as background.
+    patches.WIDTH_PENALTY = 0.25  # Things stand side by side, so a wide box is likelier to hold several.
     boicr.DROPOUT = 0.0  # On the projected patches of ContextBoxFeatures.
     # FeatureClusters merges once for each of these; see `merge_clusters`.
     boicr.CLUSTER_POWERS = [1.0, 0.4, 0.1]

@@ -16,7 +16,7 @@ from weak_d2.cache import Arrays, ImageCache, cache_root
 from weak_d2.data.dataset import Record
 from weak_d2.data.mapper import Inputs
 from weak_d2.errors import UserError
-from weak_d2.precision import autocast
+from weak_d2.precision import autocast, uses_bfloat16
 from weak_d2.progress import progress
 
 from .mapper import DetectionMapper
@@ -38,12 +38,13 @@ class _ResizeToPatches(T.Augmentation):
 
 
 class FeatureMapper(DetectionMapper):
-    """Gives `features` and `proposals` in place of `image`. There is one view of each image, without augmentation."""
+    """Gives `features` and `proposals` in place of `image`, from one view. Training mirrors them at random."""
 
     def __init__(self, cfg: CfgNode, model: Any, is_train: bool) -> None:
         if any(weight.requires_grad for weight in model.backbone.parameters()):
             raise UserError("BOICR.CACHE_FEATURES needs a wholly frozen backbone.")
         self.cfg, self.model = cfg, model
+        self.mirrors = is_train and cfg.INPUT.RANDOM_FLIP == "horizontal"
         super().__init__(cfg, model, is_train)
 
     def build_augmentations(self, cfg: CfgNode, is_train: bool) -> list[T.Augmentation]:
@@ -61,7 +62,7 @@ class FeatureMapper(DetectionMapper):
                 cfg.MODEL.TIMM.OUTPUT_STRIDE,
                 weights.hexdigest(),
             ],
-            "pixels": [cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD, cfg.WEAK.PRECISION],
+            "pixels": [cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD, uses_bfloat16(cfg)],
             "size": [cfg.INPUT.READ_SIDE, cfg.INPUT.MAX_SIZE_TEST],
             "proposals": [
                 cfg.MODEL.PROPOSAL_GENERATOR.NAME,
@@ -105,7 +106,11 @@ class FeatureMapper(DetectionMapper):
         inputs = {key: value for key, value in record.items() if key != "annotations"}
         if "proposal_boxes" in inputs:
             boxes = inputs.pop("proposal_boxes") * ([size[1] / width, size[0] / height] * 2)
-        features = {name: torch.from_numpy(values).permute(2, 0, 1)[None] for name, values in arrays.items()}
+        maps = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        if self.mirrors and np.random.rand() < 0.5:
+            boxes = T.HFlipTransform(size[1]).apply_box(boxes)
+            maps = {name: values.flip(1) for name, values in maps.items()}
+        features = {name: values.permute(2, 0, 1)[None] for name, values in maps.items()}
         return inputs | {
             "features": features,
             "proposals": as_proposals(boxes, tuple(size)),

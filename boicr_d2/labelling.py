@@ -1,20 +1,20 @@
 """Which detections are worth a person's attention."""
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 
 from .metrics import Detections
+from .proposals.boxes import nesting
 
 NESTED_SHARE = 0.8
 
 
 def drop_nested(found: Detections) -> Detections:
     """Of two boxes of a class, one mostly inside the other, keep the better. `found` is one image's, best first."""
-    low, high = found.boxes[:, :2], found.boxes[:, 2:]
-    shared = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low)).clip(0).prod(2)
-    areas = shared.diagonal()
-    clash = (shared >= NESTED_SHARE * np.minimum(areas[:, None], areas)) & (found.classes[:, None] == found.classes)
-    keep = np.zeros(len(areas), bool)
+    boxes = torch.from_numpy(found.boxes)
+    clash = (nesting(boxes, boxes).numpy() >= NESTED_SHARE) & (found.classes[:, None] == found.classes)
+    keep = np.zeros(len(boxes), bool)
     for row in range(len(keep)):
         keep[row] = not clash[row, keep].any()
     return found.select(keep)

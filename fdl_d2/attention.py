@@ -5,12 +5,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from weak_d2.backbones import FEATURES
+from weak_d2.frozen_vit import ATTENTION
+
 MASK_SIDE = 224
+Maps = dict[str, Tensor]
 
 
-def grad_cam(features: Tensor, class_weights: Tensor) -> Tensor:
+def grad_cam(features: Maps, class_weights: Tensor) -> Tensor:
     """(N, C, h, w) Grad-CAM maps, up to scale. After average pooling, a class's gradient is its row of weights."""
-    return F.relu(torch.einsum("ndhw,cd->nchw", features, class_weights))
+    return F.relu(torch.einsum("ndhw,cd->nchw", features[FEATURES], class_weights))
+
+
+def foreground(features: Maps, class_weights: Tensor) -> Tensor:
+    """(N, C, h, w): each patch's likeness to those that a ViT attends to. Attention alone marks little but the head."""
+    patches = features[FEATURES]
+    patches = F.normalize(patches - patches.mean((2, 3), keepdim=True))
+    typical = (patches * features[ATTENTION]).mean((2, 3), keepdim=True)
+    return F.relu((patches * typical).sum(1, keepdim=True)).expand(-1, len(class_weights), -1, -1)
+
+
+ATTENTION_MAPS = {"grad_cam": grad_cam, "foreground": foreground}
 
 
 def to_unit_range(attention: Tensor) -> Tensor:

@@ -5,5 +5,5 @@ from weak_d2.cli import CommandLine
 
 def main(argv: Sequence[str] | None = None) -> int:
     return CommandLine(
-        "fdl", "Learn to tell near-identical classes apart, and see by which parts.", "fdl_resnet18"
+        "fdl", "Learn to tell near-identical classes apart, and see by which parts.", "fdl_dinov2_s"
     ).main(argv)

@@ -14,10 +14,15 @@ def add_fdl_config(cfg: CfgNode) -> None:
     fdl.RESIZE = 600
     fdl.CROP = 448
     fdl.REGION_SIZE = 224
+    fdl.DETAIL = 1  # Regions are cropped from a copy of the input with this many times its resolution.
     fdl.REGIONS = 6  # M, in training. With none, the model is the plain classifier.
     fdl.TOP_REGIONS = 4  # K
     fdl.NMS_THRESH = 0.25
     fdl.RPN_CHANNELS = 128
+    # These three need a frozen ViT.
+    fdl.ATTENTION_PRIOR = 0.0  # Adds to an anchor's score for the backbone's attention that it holds.
+    fdl.CLASS_TOKEN = False  # The heads read the class token, not the mean of the last map.
+    fdl.WHITEN = False  # See `Whitening`.
     fdl.DROPOUT = 0.5
     fdl.TEMPERATURE = 10.0
     # Eq. 13 sums the regions' classification losses; NTS-Net takes their mean.
@@ -31,6 +36,7 @@ def add_fdl_config(cfg: CfgNode) -> None:
 
     # Predict with the object head alone, in one pass of the backbone (table 4).
     fdl.WHOLE_IMAGE = False
+    fdl.ATTENTION_MAP = "grad_cam"  # Or "foreground", which needs a ViT and is the same for all classes.
     # The object box encloses all of the attention map that is above this share of its range.
     fdl.ATTENTION_THRESH = 0.125
 

@@ -13,11 +13,13 @@ from weak_d2.choices import choose
 from weak_d2.data.mapper import Inputs
 from weak_d2.data.stream import generator_for
 from weak_d2.errors import UserError
+from weak_d2.frozen_vit import ATTENTION, CLASS_TOKEN
 from weak_d2.image_model import ImageModel
 
 from . import losses
-from .attention import grad_cam, to_original
+from .attention import ATTENTION_MAPS, to_original
 from .regions import crop_regions
+from .whitening import Whitening
 
 
 class Regions(NamedTuple):
@@ -40,20 +42,29 @@ class FDL(ImageModel):
         super().__init__(**shared)
         self.proposal_generator, self.settings = proposal_generator, settings
         width = self.backbone.output_shape()[FEATURES].channels
+        self.attention_map = choose(ATTENTION_MAPS.items(), "FDL.ATTENTION_MAP", settings.ATTENTION_MAP)
+        self.whitening = Whitening(width, num_classes) if settings.WHITEN else None
         self.dropout = nn.Dropout(settings.DROPOUT)
         self.object_head = nn.Linear(width, num_classes)
         if proposal_generator is not None:
             self.region_head = nn.Linear(width, num_classes)
             self.concatenation_head = nn.Linear(width * (settings.TOP_REGIONS + 1), num_classes)
+        if self.whitening:  # The few steps that follow would not undo a random start.
+            for head in self.children():
+                if isinstance(head, nn.Linear):
+                    nn.init.zeros_(head.weight)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         fdl = cfg.FDL
         if fdl.REGIONS and not 1 <= fdl.TOP_REGIONS <= fdl.REGIONS:
             raise UserError("FDL.TOP_REGIONS must be between 1 and FDL.REGIONS.")
-        if fdl.CROP > fdl.RESIZE:
-            raise UserError("FDL.CROP cannot exceed FDL.RESIZE.")
+        if fdl.CROP > fdl.RESIZE or fdl.DETAIL < 1:
+            raise UserError("FDL.CROP cannot exceed FDL.RESIZE, and FDL.DETAIL is 1 or more.")
         shared = super().from_config(cfg)
+        needs_vit = fdl.ATTENTION_PRIOR or fdl.CLASS_TOKEN or fdl.WHITEN or fdl.ATTENTION_MAP == "foreground"
+        if needs_vit and not {ATTENTION, CLASS_TOKEN} <= shared["backbone"].output_shape().keys():
+            raise UserError("FDL.ATTENTION_PRIOR, CLASS_TOKEN, WHITEN and the foreground map need a FrozenViT.")
         rpn = choose(PROPOSAL_GENERATOR_REGISTRY, "MODEL.PROPOSAL_GENERATOR.NAME", cfg.MODEL.PROPOSAL_GENERATOR.NAME)
         return shared | {
             "proposal_generator": rpn(cfg, shared["backbone"].output_shape()) if fdl.REGIONS else None,
@@ -64,20 +75,27 @@ class FDL(ImageModel):
     def forward(self, batched_inputs: list[Inputs]) -> Any:
         crops, frames = zip(*map(self._crop, batched_inputs), strict=True)
         images = torch.stack(crops)
-        features = self.backbone(images)
-        vectors = features[FEATURES].mean((2, 3))
-        logits = self.object_head(self.dropout(vectors)).float()
-        skips_regions = self.proposal_generator is None or (self.settings.WHOLE_IMAGE and not self.training)
-        regions = None if skips_regions else self._look_closer(images, features, vectors)
-        if self.training:
-            labels = torch.tensor([inputs["tags"][0] for inputs in batched_inputs]).to(self.device, non_blocking=True)
-            return self.losses(logits, regions, labels)
-        attention = grad_cam(features[FEATURES], self.object_head.weight).float()
-        return self._outputs(frames, logits, regions, attention)
+        features = self.backbone(F.avg_pool2d(images, self.settings.DETAIL))
+        vectors, proposals = self._pool(features)[:, None], None
+        if self.proposal_generator is not None and (self.training or not self.settings.WHOLE_IMAGE):
+            count = self.settings.REGIONS if self.training else self.settings.TOP_REGIONS
+            proposals = boxes, _ = self.proposal_generator.propose(features, count)
+            closer = self.backbone(crop_regions(images, boxes * images.shape[2], self.settings.REGION_SIZE))
+            vectors = torch.cat([vectors, self._pool(closer).unflatten(0, boxes.shape[:2])], dim=1)
+        if not self.training:
+            attention = self.attention_map(features, self.object_head.weight).float()
+            return self._outputs(frames, *self._classify(vectors, proposals), attention)
+        labels = torch.tensor([inputs["tags"][0] for inputs in batched_inputs]).to(self.device, non_blocking=True)
+        if self.whitening:
+            self.whitening.observe(vectors, labels)
+        return self.losses(*self._classify(vectors, proposals), labels)
 
     def _crop(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """The network's input, and the box of the original image that it shows."""
-        image, resized, side = inputs["image"], self.settings.RESIZE, self.settings.CROP
+        """The network's input, at `DETAIL` times its resolution, and the box of the original image that it shows."""
+        image, resized, side = (
+            inputs["image"],
+            *(self.settings[key] * self.settings.DETAIL for key in ("RESIZE", "CROP")),
+        )
         full_height, width = inputs.get("height", image.shape[1]), inputs.get("width", image.shape[2])
         height = max(full_height - inputs.get("banner", 0), 1)
         image = image[:, : max(round(image.shape[1] * height / full_height), 1)]
@@ -87,14 +105,18 @@ class FDL(ImageModel):
         frame = torch.tensor([left, top, left + side, top + side]) * torch.tensor([width, height] * 2) / resized
         return image[:, top : top + side, left : left + side], frame
 
-    def _look_closer(self, images: Tensor, features: dict[str, Tensor], object_vectors: Tensor) -> Regions:
-        top = self.settings.TOP_REGIONS
-        boxes, scores = self.proposal_generator.propose(features, self.settings.REGIONS if self.training else top)
-        crops = crop_regions(images, boxes * self.settings.CROP, self.settings.REGION_SIZE)
-        vectors = self.backbone(crops)[FEATURES].mean((2, 3)).unflatten(0, boxes.shape[:2])
-        concatenation = torch.cat([object_vectors, vectors[:, :top].flatten(1)], dim=1)  # Eq. 2
-        logits = self.region_head(self.dropout(vectors)).float()
-        return Regions(boxes, scores, logits, self.concatenation_head(self.dropout(concatenation)).float())
+    def _pool(self, features: dict[str, Tensor]) -> Tensor:
+        return features[CLASS_TOKEN if self.settings.CLASS_TOKEN else FEATURES].mean((2, 3))
+
+    def _classify(self, vectors: Tensor, proposals: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Regions | None]:
+        """The three heads, on (N, 1 + M, D) vectors: the whole image's, then its regions', best first."""
+        vectors = self.whitening(vectors) if self.whitening else vectors
+        logits = self.object_head(self.dropout(vectors[:, 0])).float()
+        if proposals is None:
+            return logits, None
+        concatenation = vectors[:, : 1 + self.settings.TOP_REGIONS].flatten(1)  # Eq. 2
+        each_region = self.region_head(self.dropout(vectors[:, 1:])).float()
+        return logits, Regions(*proposals, each_region, self.concatenation_head(self.dropout(concatenation)).float())
 
     def losses(self, logits: Tensor, regions: Regions | None, labels: Tensor) -> dict[str, Tensor]:
         """The weighted terms of eq. 12."""

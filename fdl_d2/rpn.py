@@ -10,8 +10,12 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures.boxes import pairwise_intersection
 from torch import Tensor, nn
 from torchvision.ops import box_iou
+
+from weak_d2.backbones import FEATURES
+from weak_d2.frozen_vit import ATTENTION
 
 from .regions import select_regions
 
@@ -20,12 +24,19 @@ INPUT_SIDE, STRIDE = 448, 32
 GRID = INPUT_SIDE // STRIDE
 
 
+def _on_grid(maps: Tensor) -> Tensor:
+    return (
+        maps if maps.shape[2:] == (GRID, GRID) else F.interpolate(maps.float(), GRID, mode="bilinear", antialias=True)
+    )
+
+
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class DiscriminativeRPN(nn.Module):
     """A level per list of anchor sizes, each at half the resolution of the last. No gradient reaches the backbone."""
 
     anchors: Tensor  # (A, 4) in shares of the input, ordered by level, size, ratio, y, x
     overlapping: Tensor
+    coverage: Tensor  # (A, GRID * GRID)
 
     @configurable
     def __init__(
@@ -37,9 +48,10 @@ class DiscriminativeRPN(nn.Module):
         anchor_generator: DefaultAnchorGenerator,
         nms_threshold: float,
         regions: int,
+        attention_prior: float,
     ) -> None:
         super().__init__()
-        self.in_feature, self.regions = in_feature, regions
+        self.in_feature, self.regions, self.attention_prior = in_feature, regions, attention_prior
         counts = anchor_generator.num_anchors
         self.levels = nn.ModuleList(
             nn.Conv2d(channels if level else in_channels, channels, 3, stride=2 if level else 1, padding=1)
@@ -55,32 +67,41 @@ class DiscriminativeRPN(nn.Module):
         self.register_buffer("anchors", anchors / INPUT_SIDE, persistent=False)
         # An anchor inside one of twice its size has an IoU of exactly 0.25, which rounding must not decide.
         self.register_buffer("overlapping", box_iou(anchors, anchors) >= nms_threshold - 1e-5, persistent=False)
+        corners = torch.cartesian_prod(*[torch.arange(GRID) * float(STRIDE)] * 2).flip(1)
+        shared = pairwise_intersection(Boxes(anchors), Boxes(torch.cat([corners, corners + STRIDE], dim=1)))
+        self.register_buffer("coverage", shared / Boxes(anchors).area().sqrt()[:, None], persistent=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
-        in_feature, shape = list(input_shape.items())[-1]
+        in_feature = FEATURES if FEATURES in input_shape else list(input_shape)[-1]
         levels = [ShapeSpec(stride=STRIDE * 2**level) for level in range(len(cfg.MODEL.ANCHOR_GENERATOR.SIZES))]
         return {
             "in_feature": in_feature,
-            "in_channels": shape.channels,
+            "in_channels": input_shape[in_feature].channels,
             "channels": cfg.FDL.RPN_CHANNELS,
             "anchor_generator": DefaultAnchorGenerator(cfg, levels),
             "nms_threshold": cfg.FDL.NMS_THRESH,
             "regions": cfg.FDL.REGIONS,
+            "attention_prior": cfg.FDL.ATTENTION_PRIOR,
         }
 
     def score_anchors(self, features: Tensor) -> Tensor:
-        hidden, scores = features.detach(), []
-        if hidden.shape[2:] != (GRID, GRID):
-            hidden = F.interpolate(hidden.float(), GRID, mode="bilinear", antialias=True)
+        hidden, scores = _on_grid(features.detach()), []
         for level, scorer in zip(self.levels, self.scorers, strict=True):
             hidden = F.relu(level(hidden))
             scores.append(scorer(hidden).flatten(1))
         return torch.cat(scores, dim=1).float()
 
+    def _attention_held(self, attention: Tensor) -> Tensor:
+        """(N, A) from -1 to 0: an anchor's attention over its side, so that no size is favoured, against the best."""
+        held = F.linear(_on_grid(attention).flatten(1), self.coverage).float()
+        return held / held.amax(1, keepdim=True).clamp(min=1e-12) - 1
+
     def propose(self, features: dict[str, Tensor], count: int) -> tuple[Tensor, Tensor]:
         """The best regions, (N, count, 4) in shares of the input, and their raw scores S (eq. 1)."""
         scores = self.score_anchors(features[self.in_feature])
+        if self.attention_prior:
+            scores = scores + self.attention_prior * self._attention_held(features[ATTENTION])
         chosen = select_regions(scores, self.overlapping, count)
         return self.anchors[chosen], scores.gather(1, chosen)
 

@@ -27,7 +27,7 @@ def add_weak_config(cfg: CfgNode, method: str) -> None:
     cfg.WEAK.CLASSES = []
     # The share of its images that the `train` command holds out when there is no validation set.
     cfg.WEAK.HOLD_OUT = 0.15
-    # "float32", "bfloat16", or "auto": bfloat16 on a GPU that has it. Losses are always float32.
+    # "float32"; "bfloat16"; "auto": bfloat16 on a GPU that has it; "fastest": on such a CPU too. Losses are float32.
     cfg.WEAK.PRECISION = "auto"
     # Pictures in each gallery of the report.
     cfg.WEAK.GALLERY_SIZE = 8

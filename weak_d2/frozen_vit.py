@@ -11,12 +11,12 @@ from torch import Tensor
 from .backbones import FEATURES, create_timm_model
 from .errors import UserError
 
-KEYS, ATTENTION = "keys", "attention"
+KEYS, ATTENTION, CLASS_TOKEN = "keys", "attention", "class_token"
 
 
 @BACKBONE_REGISTRY.register()
 class FrozenViT(Backbone):
-    """Three maps: the last tokens, the last block's keys, and the class token's attention in that block.
+    """Maps of the last tokens, the last block's keys and its class token's attention; and that token, as a 1x1 map.
 
     Tokens say what a patch is. Keys tell neighbouring objects apart better, and attention shuns background.
     """
@@ -35,13 +35,16 @@ class FrozenViT(Backbone):
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         widths = {FEATURES: self.network.embed_dim, KEYS: self.network.embed_dim, ATTENTION: 1}
-        return {name: ShapeSpec(channels=width, stride=self.patch) for name, width in widths.items()}
+        maps = {name: ShapeSpec(channels=width, stride=self.patch) for name, width in widths.items()}
+        return maps | {CLASS_TOKEN: ShapeSpec(channels=self.network.embed_dim, height=1, width=1)}
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        for block in self.network.blocks:  # On a CPU, torch's fused attention gains nothing from bfloat16.
+            block.attn.fused_attn = not torch.is_autocast_enabled("cpu")
         last: Any = self.network.blocks[-1].attn
         projected: list[Tensor] = []
         with last.qkv.register_forward_hook(lambda module, inputs, output: projected.append(output)):
@@ -49,9 +52,8 @@ class FrozenViT(Backbone):
         queries, keys, _ = projected[0].unflatten(2, (3, last.num_heads, -1)).unbind(2)
         attention = (torch.einsum("nhd,nthd->nth", queries[:, 0], keys) * last.scale).softmax(1).mean(2, keepdim=True)
         grid = [-(-side // self.patch) for side in images.shape[2:]]
-        maps = {FEATURES: tokens, KEYS: keys.flatten(2), ATTENTION: attention * tokens.shape[1]}
+        rows = {FEATURES: tokens, KEYS: keys.flatten(2), ATTENTION: attention * tokens.shape[1]}
+        maps = {name: each[:, self.network.num_prefix_tokens :].unflatten(1, grid) for name, each in rows.items()}
+        maps[CLASS_TOKEN] = tokens[:, None, :1]
         # Rounded to the precision of the cache, so that a result does not depend on what was cached.
-        return {
-            name: values[:, self.network.num_prefix_tokens :].half().float().unflatten(1, grid).permute(0, 3, 1, 2)
-            for name, values in maps.items()
-        }
+        return {name: each.half().float().permute(0, 3, 1, 2) for name, each in maps.items()}

@@ -16,7 +16,7 @@ from weak_d2.errors import UserError
 from weak_d2.fast.roi_pool import roi_pool, snap_to_grid
 from weak_d2.fast.sparse_linear import SparseInputLinear
 
-from .region_means import inner_grid, outer_strips, region_means, to_cells
+from .region_means import inner_grid, normalised_patches, outer_strips, region_means, to_cells
 
 BOX_FEATURES_REGISTRY = Registry("BOX_FEATURES")
 
@@ -85,7 +85,7 @@ class PooledBoxFeatures(BoxFeatures):
 
 @BOX_FEATURES_REGISTRY.register()
 class ContextBoxFeatures(BoxFeatures):
-    """Means of projected patches in a grid inside the box and four strips round it, through one hidden layer."""
+    """Means of projected patches in a grid in the box and four strips round it, and its shape, through one layer."""
 
     def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
         super().__init__()
@@ -96,17 +96,19 @@ class ContextBoxFeatures(BoxFeatures):
             head.FC_DIM,
         )
         self.dropout = nn.Dropout(cfg.BOICR.DROPOUT)
-        self.projections = nn.ModuleList(
-            nn.Linear(input_shape[name].channels, head.CONV_DIM) for name in self.in_features
-        )
+        self.projection = nn.Linear(sum(input_shape[name].channels for name in self.in_features), head.CONV_DIM)
         self.hidden = nn.Linear((self.bins**2 + 4) * head.CONV_DIM, self.width)
+        self.from_geometry = nn.Linear(6, self.width)
 
     def forward(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
-        maps = (features[name][0].permute(1, 2, 0) for name in self.in_features)
-        projected = [
-            project(F.layer_norm(each, each.shape[2:])) for project, each in zip(self.projections, maps, strict=True)
-        ]
+        patches = self.dropout(F.gelu(self.projection(normalised_patches(features, self.in_features))))
         cells = to_cells(boxes, self.stride)
         regions = torch.cat([inner_grid(cells, self.bins), outer_strips(cells)], dim=1)
-        patches = self.dropout(F.gelu(torch.stack(projected).sum(0)))
-        return F.relu(self.hidden(region_means(patches, regions).flatten(1)))
+        appearance = self.hidden(region_means(patches, regions).flatten(1))
+        return F.relu(appearance + self.from_geometry(_geometry(cells, *patches.shape[:2])))
+
+
+def _geometry(cells: Tensor, height: int, width: int) -> Tensor:
+    """(R, 6): each box's log sides, about zero for a third of the image, and the image's edges that it touches."""
+    sides = ((cells[:, 2:] - cells[:, :2]) * (3 / max(height, width))).log()
+    return torch.cat([sides, cells[:, :2] <= 0, cells[:, 2:3] >= width, cells[:, 3:] >= height], dim=1)

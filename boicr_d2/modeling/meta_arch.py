@@ -11,7 +11,7 @@ from detectron2.modeling import (
     build_roi_heads,
     detector_postprocess,
 )
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
 from weak_d2.choices import choose
@@ -112,9 +112,7 @@ class BoostedOICR(ImageModel):
         else:
             size = tuple(inputs["image"].shape[1:])
             boxes, scores = self._score_views(inputs, size)
-        best_scores, rows = scores.max(0)
-        classes = torch.arange(len(rows), device=rows.device)
-        best = Instances(size, pred_boxes=Boxes(boxes[rows]), scores=best_scores, pred_classes=classes)
-        results = {"instances": self.roi_heads.detect(boxes, scores, size), "best": best}
+        selection = self.roi_heads.selection
+        results = {"instances": selection.detections(boxes, scores, size), "best": selection.best(boxes, scores, size)}
         height, width = inputs.get("height", size[0]), inputs.get("width", size[1])
         return {name: detector_postprocess(each, height, width) for name, each in results.items()}

@@ -13,9 +13,12 @@ from detectron2.utils.registry import Registry
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from ..proposals.boxes import nesting
+
 MINER_REGISTRY = Registry("MINER")
-SEED_CANDIDATES, SEED_OVERLAP = 0.15, 0.2
-SEED_FLOOR = 0.3  # As a share of the best score.
+MAX_SEEDS, SEED_NESTING = 6, 0.4
+SEED_FLOOR = 0.4  # As a share of the best score.
+POSITIVE_SHARE = 1 / 6  # Of a balanced seed's weight.
 Miner = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -43,16 +46,19 @@ def best_box(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
 
 @MINER_REGISTRY.register()
 def several_seeds(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-    """MIST's rule, with a floor: of a tag's best proposals, each that barely overlaps every better one."""
-    values, rows = scores.T.sort(dim=1, descending=True, stable=True)
-    count = math.ceil(SEED_CANDIDATES * len(boxes))
-    values, rows = values[:, :count], rows[:, :count]
-    crowded = torch.stack([(box_iou(each, each) >= SEED_OVERLAP).tril(-1).any(1) for each in boxes[rows]])
-    columns, ranks = (~crowded & (values >= SEED_FLOOR * values[:, :1])).nonzero(as_tuple=True)
+    """A tag's best proposal, then the best that lies apart from those taken, for as long as it scores well."""
+    remaining, rounds = scores, []
+    for _ in range(MAX_SEEDS):
+        rounds.append(remaining.max(0))
+        remaining = remaining.masked_fill(nesting(boxes, boxes[rounds[-1].indices]) > SEED_NESTING, -1)
+    values, rows = (torch.stack(each, dim=1) for each in zip(*rounds, strict=True))
+    columns, ranks = (values >= SEED_FLOOR * values[:, :1]).nonzero(as_tuple=True)
     return rows[columns, ranks], columns
 
 
-def supervise(boxes: Tensor, scores: Tensor, tags: Tensor, miner: Miner, thresholds: Thresholds) -> Supervision:
+def supervise(
+    boxes: Tensor, scores: Tensor, tags: Tensor, miner: Miner, thresholds: Thresholds, balanced: bool = False
+) -> Supervision:
     """Eq. 4 and 9. Each proposal follows the seed that it overlaps most, the first of equals, with its weight.
 
     `scores` is (R, C), and `tags` holds the indices of the classes present, ascending.
@@ -60,6 +66,16 @@ def supervise(boxes: Tensor, scores: Tensor, tags: Tensor, miner: Miner, thresho
     tagged_scores = scores[:, tags]
     rows, columns = miner(boxes, tagged_scores)
     overlaps, nearest = box_iou(boxes, boxes[rows]).nan_to_num().max(1)
-    labels = torch.where(overlaps >= thresholds.positive, tags[columns][nearest], scores.shape[1])
-    weights = tagged_scores[rows, columns][nearest] * (overlaps >= thresholds.ignore)
+    positive, heeded = overlaps >= thresholds.positive, overlaps >= thresholds.ignore
+    labels = torch.where(positive, tags[columns][nearest], scores.shape[1])
+    weights = tagged_scores[rows, columns][nearest] * heeded
+    if balanced:
+        weights = weights * _balance(nearest, positive, heeded, len(rows))
     return Supervision(labels, weights, boxes[rows][nearest])
+
+
+def _balance(nearest: Tensor, positive: Tensor, heeded: Tensor, seeds: int) -> Tensor:
+    """Factors that make every seed count alike. A large one has far more followers, so agents drift to large boxes."""
+    groups = 2 * nearest + positive
+    sizes = groups.new_zeros(2 * seeds).index_add_(0, groups, heeded.long()).clamp(min=1)
+    return torch.where(positive, POSITIVE_SHARE, 1 - POSITIVE_SHARE) * len(groups) / sizes[groups]

@@ -7,6 +7,12 @@ from torch import Tensor
 STRIP_SHARE = 0.2
 
 
+def normalised_patches(features: dict[str, Tensor], names: list[str]) -> Tensor:
+    """(H, W, D): one image's named maps side by side, each at unit variance in every patch."""
+    maps = (features[name][0].permute(1, 2, 0) for name in names)
+    return torch.cat([F.layer_norm(each, each.shape[2:]) for each in maps], dim=2)
+
+
 def to_cells(boxes: Tensor, stride: int) -> Tensor:
     """Rounded to the grid, and at least one cell in size."""
     cells = (boxes / stride).round().long()

@@ -11,7 +11,6 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY
-from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
 from detectron2.structures import Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
@@ -24,6 +23,7 @@ from .box_features import BOX_FEATURES_REGISTRY, BoxFeatures
 from .losses import agent_loss, distillation_scores, image_loss
 from .mining import MINER_REGISTRY, Miner, Supervision, Thresholds, adaptive_lambda, supervise
 from .regression import BoxRegressor
+from .selection import Selection
 from .teachers import TEACHER_REGISTRY, Lesson, new_linear
 
 
@@ -68,9 +68,8 @@ class BoostedOICRHeads(nn.Module):
         thresholds: Callable[[int], Thresholds],
         negative_weight: float,
         anchored: bool,
-        score_threshold: float,
-        nms_threshold: float,
-        max_detections: int,
+        balanced: bool,
+        selection: Selection,
     ) -> None:
         super().__init__()
         if agents < (distillation or regressor is not None):
@@ -80,7 +79,7 @@ class BoostedOICRHeads(nn.Module):
         self.refinements, self.distillation = agents, distillation
         self.agents = new_linear(box_features.width, (agents + distillation) * (num_classes + 1)) if agents else None
         self.thresholds, self.negative_weight = thresholds, negative_weight
-        self.score_threshold, self.nms_threshold, self.max_detections = score_threshold, nms_threshold, max_detections
+        self.balanced, self.selection = balanced, selection
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -100,9 +99,14 @@ class BoostedOICRHeads(nn.Module):
             "thresholds": ThresholdSchedule(boicr.clone(), cfg.SOLVER.MAX_ITER),
             "negative_weight": boicr.NEGATIVE_WEIGHT,
             "anchored": boicr.ANCHOR_TO_TEACHER,
-            "score_threshold": heads.SCORE_THRESH_TEST,
-            "nms_threshold": heads.NMS_THRESH_TEST,
-            "max_detections": cfg.TEST.DETECTIONS_PER_IMAGE,
+            "balanced": boicr.BALANCE_SEEDS,
+            "selection": Selection(
+                heads.SCORE_THRESH_TEST,
+                heads.NMS_THRESH_TEST,
+                cfg.TEST.DETECTIONS_PER_IMAGE,
+                boicr.BOX_VOTING,
+                boicr.NESTED_DECAY,
+            ),
         }
 
     def forward(
@@ -116,7 +120,7 @@ class BoostedOICRHeads(nn.Module):
         boxes = [boxes_or_whole_image(each) for each in proposals]
         if not self.training:
             each_image = zip(maps, boxes, proposals, strict=True)
-            return [self.detect(*self.score(m, b), each.image_size) for m, b, each in each_image], {}
+            return [self.selection.detections(*self.score(m, b), each.image_size) for m, b, each in each_image], {}
         assert targets is not None
         losses = [self._image_losses(*image) for image in zip(maps, boxes, targets, strict=True)]
         return proposals, mean_losses(losses)
@@ -167,7 +171,9 @@ class BoostedOICRHeads(nn.Module):
             return [Supervision(background, boxes.new_full((len(boxes),), self.negative_weight), boxes)] * len(logits)
         scores = self._agent_scores(lesson, logits[: self.refinements])
         teachers = [lesson.box_scores, *scores][: self.refinements] + [distillation_scores(scores)] * self.distillation
-        return [supervise(boxes, teacher, tags, self.miner, self.thresholds(step)) for teacher in teachers]
+        return [
+            supervise(boxes, teacher, tags, self.miner, self.thresholds(step), self.balanced) for teacher in teachers
+        ]
 
     def score(self, features: dict[str, Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Each proposal's final box (R, 4) and scores (R, C), in one view of an image."""
@@ -176,11 +182,6 @@ class BoostedOICRHeads(nn.Module):
         _, vectors, lesson, logits = self._run(features, boxes[distinct])
         scores = self._agent_scores(lesson, logits).mean(0) if self.agents else lesson.box_scores
         return self.regressor(vectors[places], boxes) if self.regressor else boxes, scores[places]
-
-    def detect(self, boxes: Tensor, scores: Tensor, image_size: tuple[int, int]) -> Instances:
-        with_background = nn.functional.pad(scores, (0, 1))
-        limits = self.score_threshold, self.nms_threshold, self.max_detections
-        return fast_rcnn_inference_single_image(boxes, with_background, image_size, *limits)[0]
 
 
 def mean_losses(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:

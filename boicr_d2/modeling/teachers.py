@@ -3,6 +3,7 @@
 A teacher is a module `(features, boxes (R, 4), box vectors (R, width)) -> Lesson`, for one image.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from weak_d2.errors import UserError
 from weak_d2.frozen_vit import ATTENTION
 
 from .losses import two_stream_scores
-from .region_means import outer_strips, region_means, to_cells
+from .region_means import normalised_patches, outer_strips, region_means, to_cells
 
 TEACHER_REGISTRY = Registry("TEACHER")
 
@@ -51,38 +52,41 @@ class TwoStreamTeacher(nn.Module):
 
 @TEACHER_REGISTRY.register()
 class PatchTeacher(nn.Module):
-    """A linear classifier of patches. The two streams fail on a ViT, where any small box knows the image's class.
+    """A cosine classifier of patches. The two streams fail on a ViT, where any small box knows the image's class.
 
-    For the same reason sky would pass for aeroplane, so the least attended patches are taught as background.
+    For the same reason sky would pass for aeroplane. So a part of the image's mean is taken off every patch, the least
+    attended patches are taught as background, and the weights cannot grow to fit what little tells the two apart.
     """
 
     def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec], box_width: int) -> None:
         super().__init__()
-        self.settings, self.in_feature = cfg.BOICR.PATCHES.clone(), cfg.MODEL.ROI_HEADS.IN_FEATURES[0]
-        if self.settings.BACKGROUND_WEIGHT and ATTENTION not in input_shape:
-            raise UserError("This backbone has no attention map. Set BOICR.PATCHES.BACKGROUND_WEIGHT 0.")
-        shape = input_shape[self.in_feature]
-        self.stride = shape.stride
-        self.classifier = nn.Linear(shape.channels, cfg.MODEL.ROI_HEADS.NUM_CLASSES + 1)
-        nn.init.zeros_(self.classifier.weight)
-        nn.init.zeros_(self.classifier.bias)
+        self.settings, self.in_features = cfg.BOICR.PATCHES.clone(), cfg.MODEL.ROI_HEADS.IN_FEATURES
+        if self.settings.BACKGROUND_SHARE and ATTENTION not in input_shape:
+            raise UserError("This backbone has no attention map. Set BOICR.PATCHES.BACKGROUND_SHARE 0.")
+        self.stride = input_shape[self.in_features[0]].stride
+        channels = sum(input_shape[name].channels for name in self.in_features)
+        self.weight = nn.Parameter(torch.zeros(cfg.MODEL.ROI_HEADS.NUM_CLASSES + 1, channels))
+        self.bias = nn.Parameter(torch.zeros(len(self.weight)))
 
     def forward(self, features: dict[str, Tensor], boxes: Tensor, vectors: Tensor) -> Lesson:
-        patches = features[self.in_feature][0].permute(1, 2, 0)
-        logits = self.classifier(F.layer_norm(patches, patches.shape[2:])).float() * self.settings.GAIN
-        log_probabilities = logits.log_softmax(2)
+        log_probabilities = self._classify(normalised_patches(features, self.in_features))
         maps = log_probabilities[..., :-1].exp()
-        count = maps.shape[0] * maps.shape[1]
-        image_scores = maps.flatten(0, 1).topk(max(round(count * self.settings.TOP_SHARE), 1), dim=0).values.mean(0)
+        image_scores = maps.square().sum((0, 1)) / (maps.sum((0, 1)) + 1)  # Each patch votes with its own score.
         loss = None
-        if self.settings.BACKGROUND_WEIGHT:
-            ignored = (
-                features[ATTENTION].flatten().topk(max(round(count * self.settings.BACKGROUND_SHARE), 1), largest=False)
-            )
-            background = -log_probabilities[..., -1].flatten()[ignored.indices].mean()
-            loss = background * self.settings.BACKGROUND_WEIGHT / maps.shape[2]  # As eq. 2 is a mean over classes.
+        if count := math.ceil(self.settings.BACKGROUND_SHARE * maps[..., 0].numel()):
+            ignored = features[ATTENTION].flatten().topk(count, largest=False).indices
+            loss = (
+                -log_probabilities[..., -1].flatten()[ignored].mean() / maps.shape[2]
+            )  # Eq. 2 is a mean over classes.
         scores, inside = self._score_boxes(maps.detach(), to_cells(boxes, self.stride))
         return Lesson(scores * image_scores.detach(), image_scores, (inside * image_scores.detach() + 1e-4).log(), loss)
+
+    def _classify(self, patches: Tensor) -> Tensor:
+        """(H, W, C + 1) log-probabilities. The 0.01 lets the weights start from zero."""
+        directions = self.weight * (self.weight.square().sum(1, keepdim=True) + 0.01).rsqrt()
+        cosines = F.linear(patches, directions).float() / math.sqrt(patches.shape[2])
+        centred = cosines - self.settings.CENTRING * cosines.mean((0, 1))
+        return (centred * self.settings.SCALE + self.bias).log_softmax(2)
 
     def _score_boxes(self, maps: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """A good box is full of its class, holds much of it, and has none just outside. Also each box's mean.
@@ -92,6 +96,6 @@ class PatchTeacher(nn.Module):
         scaled = (maps / maps.amax((0, 1)).clamp(min=1e-20)) ** self.settings.MAP_POWER
         means = region_means(scaled, torch.cat([cells[:, None], outer_strips(cells)], dim=1)).clamp(0, 1)
         inside, outside = means[:, 0], means[:, 1:].amax(1)
-        share = inside * (cells[:, 2:] - cells[:, :2]).prod(1, keepdim=True) / scaled.sum((0, 1)).clamp(min=1)
-        scores = inside.sqrt() * share**self.settings.SHARE_POWER * (1 - outside)
+        width, height = (cells[:, 2:] - cells[:, :2]).split(1, dim=1)
+        scores = inside * (width * height).sqrt() * (1 - outside) * (height / width) ** self.settings.WIDTH_PENALTY
         return scores / scores.amax(0).clamp(min=1e-20), inside

@@ -9,9 +9,10 @@ from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, r
 
 from boicr_d2 import Detector
 from boicr_d2.method import METHOD
-from boicr_d2.modeling.mining import Supervision, several_seeds
+from boicr_d2.modeling.mining import Supervision, Thresholds, best_box, several_seeds, supervise
 from boicr_d2.modeling.region_means import inner_grid, outer_strips, region_means, to_cells
 from boicr_d2.modeling.regression import BoxRegressor
+from boicr_d2.modeling.selection import Selection
 from boicr_d2.proposals.clusters import merge_clusters
 from weak_d2 import UserError, register_data
 from weak_d2.frozen_vit import FrozenViT
@@ -76,12 +77,48 @@ def test_the_grid_covers_the_box_and_the_strips_lie_outside():
     assert outer_strips(cells)[0].tolist() == [[0, 3, 2, 5], [12, 3, 14, 5], [2, 2, 12, 3], [2, 5, 12, 6]]
 
 
-def test_several_seeds_skips_what_overlaps_any_better_box():
-    boxes = torch.tensor(
-        [[0.0, 0, 10, 10], [5, 0, 15, 10], [10, 0, 20, 10], [40, 0, 50, 10], [60, 0, 70, 10]] + [[0, 0, 1, 1]] * 35
-    )
-    scores = torch.tensor([0.9, 0.8, 0.7, 0.6, 0.1] + [0] * 35)[:, None]
-    assert several_seeds(boxes, scores)[0].tolist() == [0, 3]
+def test_several_seeds_takes_good_boxes_that_lie_apart():
+    whole, part, neighbour, group, weak = [0, 0, 10, 10], [1, 1, 3, 3], [8, 0, 18, 10], [0, 0, 70, 10], [60, 0, 70, 10]
+    boxes = torch.tensor([whole, part, neighbour, group, weak], dtype=torch.float32)
+    rows, columns = several_seeds(boxes, torch.tensor([[0.9, 0.8, 0.7, 0.6, 0.1], [0.1, 0.1, 0.1, 0.9, 0.8]]).T)
+    assert (rows.tolist(), columns.tolist()) == ([0, 2, 3], [0, 0, 1])
+
+
+def test_balanced_seeds_count_alike_however_many_follow_them():
+    large, small = [[0, 0, 50 + i, 50] for i in range(9)], [[80, 80, 90, 90]]
+    boxes = torch.tensor([*large, *small, [0, 0, 20, 20], [0, 0, 25, 20], [85, 85, 95, 95], [200, 0, 210, 10]]).float()
+    scores = torch.zeros(14, 2)
+    scores[0, 0] = scores[9, 1] = 1
+    labels, weights, _ = supervise(boxes, scores, torch.arange(2), best_box, Thresholds(0.5, 0.05), balanced=True)
+    assert labels.tolist() == [0] * 9 + [1] + [2] * 4
+    totals = torch.stack([group.sum() for group in weights.split([9, 1, 2, 1, 1])])
+    assert_near(totals / len(boxes), [1 / 6, 1 / 6, 5 / 6, 5 / 6, 0])
+
+
+def test_boxes_vote_and_nested_ones_lose_score():
+    boxes = torch.tensor([[0.0, 0, 40, 40], [0, 0, 48, 40], [5, 5, 15, 15], [60, 60, 90, 90]])
+    scores = torch.tensor([[0.75, 0.25, 0.5, 0.2], [0, 0, 0.3, 0]]).T
+    selection = Selection(0.01, 0.45, 100, voting=True, nested_decay=0.8)
+    found = selection.detections(boxes, scores, (100, 100))
+    assert found.pred_classes.tolist() == [0, 1, 0, 0]
+    assert_near(found.scores, [0.75, 0.3, 0.2, 0.1])
+    assert_near(found.pred_boxes.tensor, [[0, 0, 42, 40], [5, 5, 15, 15], [60, 60, 90, 90], [5, 5, 15, 15]])
+    assert_near(selection.best(boxes, scores, (100, 100)).pred_boxes.tensor, found.pred_boxes.tensor[:2])
+    assert not len(selection.detections(boxes, scores * 0, (100, 100)))
+
+
+def test_training_mirrors_the_maps_with_their_boxes(data):
+    cfg = laptop_cfg(data["boicr"])
+    model, record = make_model(cfg), METHOD.load_records(cfg, cfg.DATASETS.TRAIN[0], True)[0]
+    training, testing = (METHOD.build_mapper(cfg, model, is_train) for is_train in (True, False))
+    np.random.seed(0)
+    views = [testing(record), *(training(record) for _ in range(8))]
+    maps = [view["features"]["features"][0].permute(1, 2, 0) for view in views]
+    assert 0 < sum(each.equal(maps[0].flip(1)) for each in maps) < 8
+    means = [
+        region_means(m, to_cells(v["proposals"].proposal_boxes.tensor, 16)) for m, v in zip(maps, views, strict=True)
+    ]
+    assert_near(torch.stack(means), means[0].expand(9, -1, -1))
 
 
 def test_regression_learns_to_reach_the_seed_from_positives_only():
@@ -105,10 +142,12 @@ def test_mining_rules_and_regression_work_on_a_cnn(data):
 def test_the_patch_teacher_prefers_the_whole_object(data):
     teacher = make_model(laptop_cfg(data["boicr"])).roi_heads.teacher
     patches = torch.zeros(1, 64, 10, 10)
-    patches[:, 0], patches[:, 1, 2:8, 3:7] = 1, 9
-    teacher.classifier.weight.data[1, 1] = teacher.classifier.weight.data[3, 0] = 1
+    patches[:, :32] = 1
+    patches[:, :, 2:8, 3:7] *= -1
+    teacher.weight.data[1, :64] = teacher.weight.data[1, 64:] = patches[0, :, 2, 3] + 0.5
+    teacher.weight.data[3] = -teacher.weight.data[1]
     boxes = torch.tensor([[3.0, 2, 7, 8], [3, 2, 7, 5], [0, 0, 10, 10], [0, 0, 3, 3]]) * 16
-    lesson = teacher({"features": patches, "attention": patches[:, 1:2]}, boxes, None)
+    lesson = teacher({"features": patches, "keys": patches, "attention": -patches[:, :1]}, boxes, None)
     assert lesson.image_scores.round().tolist() == [0, 1, 0]
     assert lesson.box_scores[0, 1] > 2 * lesson.box_scores[1:, 1].max()
 

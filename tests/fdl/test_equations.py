@@ -138,7 +138,7 @@ def test_grad_cam_is_the_gradient_weighted_map():
     features, head = torch.randn(1, 6, 4, 5, requires_grad=True), torch.nn.Linear(6, C)
     (gradient,) = torch.autograd.grad(head(features.mean((2, 3)))[0, 3], features)
     expected = (gradient.mean((2, 3), keepdim=True) * features).sum(1).relu()
-    assert_near(grad_cam(features, head.weight)[:, 3], expected * 20)
+    assert_near(grad_cam({"features": features}, head.weight)[:, 3], expected * 20)
 
 
 def test_the_object_box_encloses_the_whole_mask_in_original_pixels():
