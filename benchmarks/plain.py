@@ -3,7 +3,6 @@
 The tests hold the fast paths to these, and the speed benchmark divides by them.
 """
 
-import copy
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ import torchvision
 from torch import Tensor, nn
 
 from boicr_d2.modeling.box_features import PooledBoxFeatures
+from fdl_d2.meta_arch import FDL
 from weak_d2.backbones import FEATURES, TimmBackbone
 from weak_d2.fast.sparse_linear import SparseInputLinear
 from weak_d2.fast.winograd import WinogradConv2d
@@ -26,7 +26,13 @@ class _PlainPooling(PooledBoxFeatures):
         return self.head(torchvision.ops.roi_pool(features[self.in_feature], [boxes], self.bins, 1 / self.stride))
 
 
+class _PlainFDL(FDL):
+    def region_count(self) -> int:
+        return self.settings.REGIONS
+
+
 _PLAIN_CLASSES: dict[type, type] = {
+    FDL: _PlainFDL,
     TimmBackbone: _PlainBackbone,
     PooledBoxFeatures: _PlainPooling,
     SparseInputLinear: nn.Linear,
@@ -34,9 +40,8 @@ _PLAIN_CLASSES: dict[type, type] = {
 }
 
 
-def plain_twin(model: nn.Module) -> Any:
-    """A copy of `model`, with the same weights and none of the fast paths."""
-    twin = copy.deepcopy(model)
-    for module in twin.modules():
+def make_plain(model: nn.Module) -> Any:
+    """Take the fast paths out of `model`, and leave its weights."""
+    for module in model.modules():
         module.__class__ = _PLAIN_CLASSES.get(type(module), type(module))
-    return twin.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]

@@ -1,83 +1,149 @@
-"""Boosted-OICR's VGG16 against its plain twin, side by side: float32, pretrained weights, real images.
+"""The papers' recipes against their plain forms, side by side, with pretrained weights and real images.
 
-    python -m benchmarks.speed VOC2007_FOLDER [--sides 480 688 1200] [--images 4]
+    python -m benchmarks.speed VOC2007_FOLDER [WORK ...] [--device cuda]
 
-A training step includes loading and the optimiser. Selective Search is cached first, and is not timed.
+Each side runs in a process of its own. Loading images is timed; Selective Search, which is cached, is not.
+The gap is the largest difference between the two sides' losses or best scores, as a share of the largest.
 """
 
 import argparse
+import resource
+import sys
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils.events import EventStorage
 from tabulate import tabulate
 
-from boicr_d2.method import METHOD
+import boicr_d2.method
+import fdl_d2.method
 from weak_d2 import register_data
 from weak_d2.config import load_config
 from weak_d2.data.dataset import Record
+from weak_d2.data.mapper import Mapper
 from weak_d2.model_file import build_new_model
+from weak_d2.precision import autocast
 from weak_d2.solver import build_optimizer
 
-from .plain import plain_twin
+from .plain import make_plain
+
+METHODS = {"boicr_vgg16": boicr_d2.method.METHOD, "fdl_resnet50": fdl_d2.method.METHOD}
+GAP_LIMITS = {"cpu": 1e-3, "cuda": 0.1}  # On a GPU, ours is in bfloat16.
 
 
-def train(cfg: CfgNode, model: Any, optimizer: torch.optim.Optimizer, records: list[Record]) -> None:
-    mapper, size = METHOD.build_mapper(cfg, model.train(), is_train=True), cfg.SOLVER.IMS_PER_BATCH
-    with EventStorage(cfg.SOLVER.MAX_ITER // 2):
-        for start in range(0, len(records), size):
-            optimizer.zero_grad()
-            for record in records[start : start + size]:
-                (sum(model([mapper(record)]).values()) / size).backward()
-            optimizer.step()
+class Work(NamedTuple):
+    config: str
+    trains: bool
+    settings: str
+    batches: int = 2
+    batch_size: int = 2
+
+
+WORK = {
+    **{f"boicr_train_{side}": Work("boicr_vgg16", True, f"INPUT.MIN_SIZE_TRAIN {side}") for side in (480, 688, 1200)},
+    "boicr_20_steps": Work("boicr_vgg16", True, "INPUT.MIN_SIZE_TRAIN 480 SOLVER.BASE_LR 0.001", 20, 1),
+    "boicr_one_view": Work("boicr_vgg16", False, "TEST.AUG.ENABLED False"),
+    "boicr_ten_views": Work("boicr_vgg16", False, "", 1, 1),
+    "fdl_train": Work("fdl_resnet50", True, "FDL.DROPOUT 0", batch_size=4),
+    "fdl_predict": Work("fdl_resnet50", False, "", batch_size=4),
+    "fdl_whole_image": Work("fdl_resnet50", False, "", batch_size=4),
+}
+
+
+class Result(NamedTuple):
+    seconds: float
+    megabytes: float
+    figures: np.ndarray
+
+
+def train(cfg: CfgNode, model: Any, mapper: Mapper, optimizer: Any, batch: list[Record]) -> list[torch.Tensor]:
+    size, totals = cfg.SOLVER.IMS_PER_PASS or len(batch), []
     optimizer.zero_grad()
+    for start in range(0, len(batch), size):
+        with EventStorage(cfg.SOLVER.MAX_ITER // 2), autocast(cfg):
+            total = sum(model([mapper(record) for record in batch[start : start + size]]).values())
+        (total * (size / len(batch))).backward()
+        totals.append(total.detach()[None])
+    optimizer.step()
+    return totals
 
 
 @torch.no_grad()
-def predict(cfg: CfgNode, model: Any, records: list[Record]) -> None:
-    mapper = METHOD.build_mapper(cfg, model.eval(), is_train=False)
-    for record in records:
-        model([mapper(record)])
+def predict(cfg: CfgNode, model: Any, mapper: Mapper, batch: list[Record]) -> list[torch.Tensor]:
+    with autocast(cfg):
+        outputs = model([mapper(record) for record in batch])
+    whole = (each["heads"].get("object", each["probabilities"]) for each in outputs)
+    return [each["best"].scores for each in outputs] if cfg.WEAK.METHOD == "boicr" else list(whole)
 
 
-def seconds_per_image(work: Callable[[list[Record]], None], records: list[Record]) -> float:
+def measure(name: str, plain: bool, overrides: list[str]) -> Result:
+    work = WORK[name]
+    method = METHODS[work.config]
+    settings = ["SOLVER.BASE_LR", "1e-5", "DATASETS.TEST", "()", *work.settings.split(), *overrides]
+    settings += ["WEAK.PRECISION", "float32"] if plain else ["FDL.WHOLE_IMAGE", "True"] * (name == "fdl_whole_image")
+    cfg = load_config(method.add_config, work.config, settings)
+    register_data(cfg)
+    torch.manual_seed(0)
+    np.random.seed(0)
+    model = build_new_model(cfg).train(work.trains)
+    optimizer = build_optimizer(cfg, make_plain(model) if plain else model)
+    for group in optimizer.param_groups:
+        group["fused"] = not plain
+    mapper = method.build_mapper(cfg, model, work.trains)
+    records = method.load_records(cfg, cfg.DATASETS.TRAIN[0], is_train=True)[: work.batches * work.batch_size]
+    mapper.fill_caches(records)
+
+    def run(batch: list[Record]) -> list[torch.Tensor]:
+        if work.trains:
+            return train(cfg, model, mapper, optimizer, batch)
+        # The commands predict one image at a time; the plain form gets the benefit of a batch.
+        return [
+            row for part in ([batch] if plain else [[r] for r in batch]) for row in predict(cfg, model, mapper, part)
+        ]
+
+    on_gpu = cfg.MODEL.DEVICE != "cpu"
+    batches = [records[start : start + work.batch_size] for start in range(0, len(records), work.batch_size)]
+    for batch in batches * 2 if on_gpu else [records[:1]] * (name != "boicr_ten_views"):  # Warm up.
+        run(batch)
+    if on_gpu:
+        torch.cuda.synchronize()
     start = time.perf_counter()
-    work(records)
-    return (time.perf_counter() - start) / len(records)
+    figures = torch.cat([row for batch in batches for row in run(batch)]).cpu().numpy()
+    seconds = (time.perf_counter() - start) / len(records)
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Result(seconds, (torch.cuda.max_memory_allocated() if on_gpu else resident) / 1e6, figures)
+
+
+def in_new_process(*arguments: Any) -> Result:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("voc")
-    parser.add_argument("--sides", type=int, nargs="+", default=[480, 688, 1200])
-    parser.add_argument("--images", type=int, default=4)
+    parser.add_argument("work", nargs="*", choices=WORK, help="default: all")
+    parser.add_argument("--device", choices=GAP_LIMITS, default="cpu")
+    parser.add_argument("--random-weights", action="store_true", help="dense activations make ours slower on a CPU")
     args = parser.parse_args()
-    settings = "MODEL.DEVICE cpu TEST.AUG.ENABLED False SOLVER.BASE_LR 1e-5 DATASETS.TEST ()"
-    cfg = load_config(METHOD.add_config, "boicr_vgg16", [*settings.split(), "DATASETS.TRAIN", f"{args.voc}:train"])
-    register_data(cfg)
-    records = METHOD.load_records(cfg, cfg.DATASETS.TRAIN[0], is_train=True)[: args.images]
-    fast = build_new_model(cfg)
-    plain = plain_twin(fast)
-    METHOD.build_mapper(cfg, fast, is_train=True).fill_caches(records)
-    plain_sgd = torch.optim.SGD(plain.parameters(), 1e-5, momentum=0.9, weight_decay=5e-4)
-    tasks: dict[str, list[Any]] = {
-        "Training": [partial(train, cfg, plain, plain_sgd), partial(train, cfg, fast, build_optimizer(cfg, fast))],
-        "Prediction, one view": [partial(predict, cfg, plain), partial(predict, cfg, fast)],
-    }
-    cfg.INPUT.MIN_SIZE_TRAIN = (64,)
-    for warm_up in tasks["Training"]:  # Loads the kernels, and allocates the momentum.
-        warm_up(records[:1])
+    overrides = ["DATASETS.TRAIN", f"{args.voc}:train", "MODEL.DEVICE", args.device]
+    overrides += ["MODEL.TIMM.WEIGHTS", "random"] * args.random_weights
     rows = []
-    for side in args.sides:
-        cfg.INPUT.MIN_SIZE_TRAIN, cfg.INPUT.MIN_SIZE_TEST = (side,), side
-        for task, both in tasks.items():
-            slow, quick = (seconds_per_image(work, records) for work in both)
-            rows.append([task, side, slow, quick, slow / quick])
-    print(tabulate(rows, ["Work", "Side", "Plain, s/image", "Ours, s/image", "Ratio"], "github", floatfmt=".2f"))
+    for name in args.work or WORK:
+        plain, ours = (in_new_process(name, is_plain, overrides) for is_plain in (True, False))
+        gap = np.abs(ours.figures - plain.figures).max() / np.abs(plain.figures).max()
+        rows.append(
+            [name, plain.seconds, ours.seconds, plain.seconds / ours.seconds, plain.megabytes, ours.megabytes, gap]
+        )
+    headers = ["Work", "Plain, s/image", "Ours, s/image", "Ratio", "Plain, MB", "Ours, MB", "Gap"]
+    print(tabulate(rows, headers, "github", floatfmt=["", ".3f", ".3f", ".1f", ".0f", ".0f", ".0e"]))
+    if strays := [name for name, *_, gap in rows if not gap <= GAP_LIMITS[args.device]]:
+        sys.exit(f"The two sides disagree in: {', '.join(strays)}")
 
 
 if __name__ == "__main__":

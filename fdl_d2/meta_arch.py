@@ -78,8 +78,7 @@ class FDL(ImageModel):
         features = self.backbone(F.avg_pool2d(images, self.settings.DETAIL))
         vectors, proposals = self._pool(features)[:, None], None
         if self.proposal_generator is not None and (self.training or not self.settings.WHOLE_IMAGE):
-            count = self.settings.REGIONS if self.training else self.settings.TOP_REGIONS
-            proposals = boxes, _ = self.proposal_generator.propose(features, count)
+            proposals = boxes, _ = self.proposal_generator.propose(features, self.region_count())
             closer = self.backbone(crop_regions(images, boxes * images.shape[2], self.settings.REGION_SIZE))
             vectors = torch.cat([vectors, self._pool(closer).unflatten(0, boxes.shape[:2])], dim=1)
         if not self.training:
@@ -89,6 +88,10 @@ class FDL(ImageModel):
         if self.whitening:
             self.whitening.observe(vectors, labels)
         return self.losses(*self._classify(vectors, proposals), labels)
+
+    def region_count(self) -> int:
+        """Prediction uses only the top K, so the rest need not be cropped."""
+        return self.settings.REGIONS if self.training else self.settings.TOP_REGIONS
 
     def _crop(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The network's input, at `DETAIL` times its resolution, and the box of the original image that it shows."""
@@ -139,10 +142,10 @@ class FDL(ImageModel):
         probabilities = whole = logits.softmax(1).cpu()
         heads, boxes, scores = {}, torch.zeros(len(logits), 0, 4), torch.zeros(len(logits), 0)
         if regions is not None:
-            each_region, joint = regions.logits.softmax(2).cpu(), regions.concatenation_logits.softmax(1).cpu()
+            boxes, scores, each_region = (each[:, : self.settings.TOP_REGIONS].cpu() for each in regions[:3])
+            each_region, joint = each_region.softmax(2), regions.concatenation_logits.softmax(1).cpu()
             probabilities = losses.ensemble(whole, each_region, joint)
             heads = {"object": whole, "regions": each_region.mean(1), "concatenation": joint}
-            boxes, scores = regions.boxes.cpu(), regions.scores.cpu()
         return [
             {
                 "probabilities": probabilities[index],

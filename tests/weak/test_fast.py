@@ -5,11 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from helpers import assert_near, losses_of, make_cfg, make_model, random_boxes
+from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, random_boxes
 from torch import nn
 
-from benchmarks.plain import plain_twin
+from benchmarks.plain import make_plain
 from boicr_d2.proposals.boxes import as_proposals
+from weak_d2.fast import products
 from weak_d2.fast.roi_pool import roi_pool
 from weak_d2.fast.sparse_linear import SparseInputLinear
 from weak_d2.fast.winograd import WinogradConv2d, use_winograd
@@ -38,6 +39,16 @@ def test_winograd(shape, filters, dilation, bias):
     images = torch.randn(shape, requires_grad=True)
     plain = F.conv2d(images, conv.weight, conv.bias, 1, dilation, dilation)
     assert_same_function(conv(images), plain, [images, *conv.parameters()])
+
+
+@pytest.mark.parametrize("own_kernel", [True, False])
+@pytest.mark.parametrize(("rows", "depth", "add"), [(1, 1, False), (6, 128, True), (13, 300, False), (64, 131, True)])
+def test_batched_product(monkeypatch, own_kernel, rows, depth, add):
+    monkeypatch.setattr(products, "BEATS_TORCH", own_kernel)
+    left, right, out = torch.randn(3, rows, depth), torch.randn(3, depth, 128), torch.randn(3, rows, 128)
+    for layout in (left, left.mT.contiguous().mT):
+        start = out.clone() if add else torch.full_like(out, torch.nan)
+        assert_near(products.batched_product(layout, right, start, add), left @ right + add * out)
 
 
 def test_only_plain_3x3_convolutions_are_swapped():
@@ -100,8 +111,7 @@ def test_the_whole_detector_equals_its_plain_twin(data):
         "MODEL.DEVICE": "cpu",
     }
     cfg = make_cfg("boicr", data["boicr"], settings, "boicr_vgg16")
-    fast = make_model(cfg)
-    plain = plain_twin(fast)
+    fast, plain = make_model(cfg), make_plain(make_model(cfg))
     proposals = as_proposals(random_boxes(np.random.default_rng(0), 220, 340), (323, 341))
     inputs = [{"image": torch.randint(256, (3, 323, 341)), "tags": [0, 2], "proposals": proposals}]
     losses = [torch.stack(list(losses_of(model, inputs, step=9000).values())) for model in (fast, plain)]
@@ -111,3 +121,14 @@ def test_the_whole_detector_equals_its_plain_twin(data):
         torch.cat([w.grad.flatten() for w in model.parameters() if w.requires_grad]) for model in (fast, plain)
     )
     assert (ours - theirs).norm() < 1e-3 * theirs.norm()  # Rounding flips a few ReLUs and maxima.
+
+
+@torch.no_grad()
+def test_the_classifier_predicts_as_its_plain_twin(birds):
+    settings = {"MODEL.TIMM.NAME": "resnet18", "MODEL.TIMM.OUTPUT_STRIDE": 0, "FDL.RESIZE": 170, "FDL.CROP": 163}
+    cfg = make_cfg("fdl", birds, settings)
+    fast, plain = make_model(cfg).eval(), make_plain(make_model(cfg)).eval()
+    inputs = make_inputs(cfg, fast, 2, is_train=False)
+    for ours, theirs in zip(fast(inputs), plain(inputs), strict=True):
+        for name in ("probabilities", "part_boxes", "attention"):
+            assert_near(ours[name], theirs[name])

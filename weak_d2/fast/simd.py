@@ -66,6 +66,14 @@ def empty(*shape: int, dtype: type = np.float32) -> torch.Tensor:
     return torch.from_numpy(buffer[skip : skip + size].reshape(shape))
 
 
+@numba.njit(inline="always")
+def aligned_rows(count: int) -> np.ndarray:
+    """Scratch for `count` vectors inside a kernel, aligned as `empty` is."""
+    buffer = np.empty((count + 1) * WIDTH, np.float32)
+    skip = -np.int64(buffer.ctypes.data) % 64 // 4
+    return buffer[skip : skip + count * WIDTH].reshape(count, WIDTH)
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])

@@ -7,7 +7,7 @@ import torch
 from numba import prange
 from torch import Tensor, nn
 
-from .simd import WIDTH, empty, is_plain_float, kernel, load, multiply_add, splat, store
+from .simd import WIDTH, aligned_rows, empty, is_plain_float, kernel, load, multiply_add, splat, store
 
 DEPTH = 112  # Rows of the dense factor in one tile: 28 KiB, which stays in the first-level cache.
 ROWS_AT_ONCE = 1024
@@ -34,10 +34,7 @@ def _compress(matrix: Any, starts: Any, columns: Any, values: Any) -> None:
 def _multiply(starts: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
     for strip in prange(dense.shape[1] // WIDTH):
         left = strip * WIDTH
-        buffer = np.empty((DEPTH + ROWS_AT_ONCE + 1) * WIDTH, np.float32)
-        skip = -np.int64(buffer.ctypes.data) % 64 // 4  # A load that straddles cache lines costs two.
-        aligned = buffer[skip : skip + (DEPTH + ROWS_AT_ONCE) * WIDTH].reshape(-1, WIDTH)
-        tile, sums = aligned[:DEPTH], aligned[DEPTH:]
+        tile, sums = aligned_rows(DEPTH), aligned_rows(ROWS_AT_ONCE)
         for top in range(0, len(product), ROWS_AT_ONCE):
             rows = min(ROWS_AT_ONCE, len(product) - top)
             sums[:rows] = 0

@@ -11,7 +11,8 @@ import torch
 from numba import njit, prange
 from torch import Tensor, nn
 
-from .simd import WIDTH, empty, is_plain_float, kernel, load, multiply_add, splat, store
+from .products import batched_product
+from .simd import WIDTH, aligned_rows, empty, is_plain_float, kernel, load, multiply_add, splat, store
 
 Matrix = tuple[np.float32, ...]
 
@@ -36,6 +37,11 @@ MIN_TILES = 96  # Below this, transforming the filters costs more than is saved.
 
 
 @njit(inline="always")
+def _scratch(rows: int, columns: int) -> np.ndarray:
+    return aligned_rows(rows * columns).reshape(rows, columns, WIDTH)
+
+
+@njit(inline="always")
 def _mix_rows(matrix: Matrix, rows: int, block: np.ndarray, mixed: np.ndarray) -> None:
     """mixed = (matrix @ block).T, on vectors. Twice over, this is matrix @ block @ matrix.T."""
     inner = len(matrix) // rows
@@ -51,9 +57,7 @@ def _mix_rows(matrix: Matrix, rows: int, block: np.ndarray, mixed: np.ndarray) -
 def _to_spectra(maps: Any, tiles: Any, dilation: int, margin: int, matrix: Matrix, spectra: Any) -> None:
     side = len(matrix) // 6
     for group in prange((len(tiles) + 15) // 16):
-        block = np.empty((side, side, WIDTH), np.float32)
-        half = np.empty((side, 6, WIDTH), np.float32)
-        whole = np.empty((6, 6, WIDTH), np.float32)
+        block, half, whole = _scratch(side, side), _scratch(side, 6), _scratch(6, 6)
         for tile in range(group * 16, min(group * 16 + 16, len(tiles))):
             image, top, left = tiles[tile, 0], tiles[tile, 1], tiles[tile, 2]
             for channel in range(0, maps.shape[3], WIDTH):
@@ -72,9 +76,7 @@ def _to_spectra(maps: Any, tiles: Any, dilation: int, margin: int, matrix: Matri
 def _from_spectra(spectra: Any, tiles: Any, dilation: int, matrix: Matrix, bias: Any, maps: Any) -> None:
     side = len(matrix) // 6
     for group in prange((len(tiles) + 15) // 16):
-        block = np.empty((6, 6, WIDTH), np.float32)
-        half = np.empty((6, side, WIDTH), np.float32)
-        whole = np.empty((side, side, WIDTH), np.float32)
+        block, half, whole = _scratch(6, 6), _scratch(6, side), _scratch(side, side)
         for tile in range(group * 16, min(group * 16 + 16, len(tiles))):
             image, top, left = tiles[tile, 0], tiles[tile, 1], tiles[tile, 2]
             for channel in range(0, maps.shape[3], WIDTH):
@@ -123,7 +125,7 @@ def _convolve(maps: Tensor, filters: Tensor, bias: Tensor | None, dilation: int)
     result = empty(*maps.shape[:3], channels)
     for tiles, spectra, products in _tile_chunks(maps, dilation, channels):
         _to_spectra(maps, tiles, dilation, 1, INPUT, spectra)
-        _from_spectra(torch.bmm(spectra, filters, out=products), tiles, dilation, OUTPUT, bias, result)
+        _from_spectra(batched_product(spectra, filters, products), tiles, dilation, OUTPUT, bias, result)
     return result.permute(0, 3, 1, 2)
 
 
@@ -133,7 +135,7 @@ def _weight_gradient(maps: Tensor, gradient: Tensor, dilation: int) -> Tensor:
     for index, (tiles, spectra, gradient_spectra) in enumerate(_tile_chunks(maps, dilation, filters)):
         _to_spectra(maps, tiles, dilation, 1, INPUT, spectra)
         _to_spectra(gradient, tiles, dilation, 0, OUTPUT_ADJOINT, gradient_spectra)
-        total.baddbmm_(gradient_spectra.mT, spectra, beta=min(index, 1))
+        batched_product(gradient_spectra.mT, spectra, total, add=index > 0)
     _from_spectra(total, _one_tile_each(filters), 1, FILTER_ADJOINT, torch.zeros(channels), result)
     return result.permute(0, 3, 1, 2)
 
@@ -145,7 +147,7 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(maps, weight)
         ctx.dilation = dilation
         # Detached, since autograd forbids an in-place ReLU on a view made here.
-        return _convolve(maps, _filter_spectra(weight, mirrored=False).mT, bias, dilation).detach()
+        return _convolve(maps, _filter_spectra(weight.transpose(0, 1), mirrored=False), bias, dilation).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
