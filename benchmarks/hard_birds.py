@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from .runs import read_scores, train_net
 
-PLAIN_EPOCHS = (12, 24)
+PLAIN_EPOCHS = (12, 24, 48)
 
 
 def main() -> None:

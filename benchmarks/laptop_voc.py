@@ -27,6 +27,7 @@ RUNS = {
     "1000_images": Run(1000, {}),
     "no_agents": Run(1000, {"BOICR.AGENTS": 0, "BOICR.DISTILLATION": False, "BOICR.REGRESS_BOXES": False}),
     "two_streams": Run(1000, {"BOICR.TEACHER": "TwoStreamTeacher"}),
+    "no_background": Run(1000, {"BOICR.PATCHES.BACKGROUND_SHARE": 0}),
     "no_keys": Run(1000, {"MODEL.ROI_HEADS.IN_FEATURES": ["features"]}),
     "no_width_penalty": Run(1000, {"BOICR.PATCHES.WIDTH_PENALTY": 0}),
     "one_seed": Run(1000, {"BOICR.MINER": "best_box"}),

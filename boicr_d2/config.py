@@ -45,10 +45,11 @@ def add_boicr_config(cfg: CfgNode) -> None:
     boicr.NESTED_DECAY = 0.0
 
     boicr.PATCHES = patches = CfgNode()  # PatchTeacher
-    patches.SCALE = 12.0  # From cosines to logits.
-    patches.MAP_POWER = 1.5  # Higher, an object's map shrinks to its most typical parts.
+    patches.SCALE = 14.0  # From cosines to logits.
+    patches.MAP_POWER = 1.25  # Higher, an object's map shrinks to its most typical parts.
     patches.CENTRING = 0.3  # The share of the image's mean that is taken off each patch.
     patches.BACKGROUND_SHARE = 0.25  # The least attended patches are taught as background.
+    patches.BACKGROUND_WEIGHT = 2.5  # At 1, the water round a class's objects can still win over them.
     patches.WIDTH_PENALTY = 0.25  # Things stand side by side, so a wide box is likelier to hold several.
     boicr.DROPOUT = 0.0  # On the projected patches of ContextBoxFeatures.
     # FeatureClusters merges once for each of these; see `merge_clusters`.

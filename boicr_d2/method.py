@@ -8,7 +8,6 @@ from PIL import Image
 from torch import nn
 
 from weak_d2.boxes import rounded
-from weak_d2.cache import derive_seed
 from weak_d2.data.dataset import Record, locate, true_corners
 from weak_d2.drawing import COLOURS, Canvas
 from weak_d2.errors import UserError
@@ -65,10 +64,10 @@ class Boicr(Method):
             ]
         }
 
-    def draw(self, image: Image.Image, prediction: Prediction) -> Image.Image:
+    def draw(self, cfg: CfgNode, image: Image.Image, prediction: Prediction) -> Image.Image:
         canvas = Canvas(image, prediction["width"])
         for detection in reversed(prediction["detections"]):
-            colour = COLOURS[derive_seed(detection["label"]) % len(COLOURS)]
+            colour = COLOURS[cfg.WEAK.CLASSES.index(detection["label"]) % len(COLOURS)]
             canvas.box(detection["box"], colour, f"{detection['label']} {detection['score']:.2f}")
         return canvas.image
 

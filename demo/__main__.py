@@ -14,7 +14,7 @@ OUT = Path("output/demo")
 COMMANDS = {"boicr": boicr_d2.cli.main, "fdl": fdl_d2.cli.main}
 # Pictures this simple need less resolution and fewer steps than the defaults give.
 QUICK_DETECTOR = "INPUT.MIN_SIZE_TEST 280 INPUT.MAX_SIZE_TEST 280 SOLVER.MAX_ITER 150"
-QUICK_CLASSIFIER = "FDL.RESIZE 176 FDL.CROP 160 FDL.REGION_SIZE 64 SOLVER.IMS_PER_BATCH 8 SOLVER.MAX_ITER 100"
+QUICK_CLASSIFIER = "FDL.REGION_SIZE 98 SOLVER.MAX_ITER 50"
 
 
 def run(line: str) -> None:

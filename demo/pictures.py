@@ -75,17 +75,18 @@ def draw_bird(random: np.random.Generator, name: str, side: int) -> tuple[Image.
     x, y = (random.uniform(0.36, 0.64, 2) * side).tolist()
     unit, facing = side * 0.1, int(random.choice([-1, 1]))
 
-    def blob(right: float, down: float, half_width: float, half_height: float, colour: tuple[int, ...]) -> None:
+    def blob(shape: tuple[float, float, float, float], colour: tuple[int, ...]) -> None:
+        right, down, half_width, half_height = shape
         cx, cy = x + facing * right * unit, y + down * unit
         pen.ellipse(
             (cx - half_width * unit, cy - half_height * unit, cx + half_width * unit, cy + half_height * unit), colour
         )
 
     for shape in ((0, 0, 2, 1.3), (1.7, -1.2, 0.8, 0.8), (-2.2, -0.3, 1, 0.3), (2.6, -1.2, 0.5, 0.15)):
-        blob(*shape, grey)
-    blob(1.9, -1.4, 0.13, 0.13, (255, 255, 255))
+        blob(shape, grey)
+    blob((1.9, -1.4, 0.13, 0.13), (255, 255, 255))
     right, down = random.uniform(-1, 1), random.uniform(-0.5, 0.5)
-    blob(right, down, 0.4, 0.4, BIRDS[name])
+    blob((right, down, 0.4, 0.4), BIRDS[name])
     return image, (x + facing * right * unit, y + down * unit)
 
 

@@ -40,7 +40,7 @@ class Fdl(Method):
             .tolist(),
         }
 
-    def draw(self, image: Image.Image, prediction: Prediction) -> Image.Image:
+    def draw(self, cfg: CfgNode, image: Image.Image, prediction: Prediction) -> Image.Image:
         """The parts beside the attention map and the object box, as in the paper's figures 4 to 6."""
         parts, heat = Canvas(image, prediction["width"]), Canvas(image, prediction["width"])
         for rank, part in reversed(list(enumerate(prediction["parts"]))):

@@ -42,5 +42,5 @@ class Method(ABC):
         """One image's model output, as its entry in predictions.json."""
 
     @abstractmethod
-    def draw(self, image: Image.Image, prediction: Prediction) -> Image.Image:
+    def draw(self, cfg: CfgNode, image: Image.Image, prediction: Prediction) -> Image.Image:
         """A picture of the prediction. `image` may be smaller than the original."""

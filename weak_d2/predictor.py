@@ -46,7 +46,7 @@ class Predictor:
     def draw(self, source: ImageSource, side: int = PICTURE_SIDE) -> tuple[Prediction, Image.Image]:
         """The prediction, and a picture of it in which the image's long side is at most `side`."""
         prediction = self._predict(source)
-        return prediction, self.method.draw(read_image(source, side)[0], prediction)
+        return prediction, self.method.draw(self.cfg, read_image(source, side)[0], prediction)
 
     @torch.no_grad()
     def _predict(self, source: ImageSource) -> Prediction:

@@ -75,9 +75,8 @@ class PatchTeacher(nn.Module):
         loss = None
         if count := math.ceil(self.settings.BACKGROUND_SHARE * maps[..., 0].numel()):
             ignored = features[ATTENTION].flatten().topk(count, largest=False).indices
-            loss = (
-                -log_probabilities[..., -1].flatten()[ignored].mean() / maps.shape[2]
-            )  # Eq. 2 is a mean over classes.
+            background = -log_probabilities[..., -1].flatten()[ignored].mean()
+            loss = background * self.settings.BACKGROUND_WEIGHT / maps.shape[2]  # As eq. 2 is a mean over classes.
         scores, inside = self._score_boxes(maps.detach(), to_cells(boxes, self.stride))
         return Lesson(scores * image_scores.detach(), image_scores, (inside * image_scores.detach() + 1e-4).log(), loss)
 
