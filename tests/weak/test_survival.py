@@ -167,3 +167,11 @@ def test_a_dead_process_ends_the_job(birds, tmp_path):
     os.kill(int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()[-1]), signal.SIGKILL)
     assert "died of SIGKILL" in process.communicate(timeout=60)[1]
     assert process.returncode == 2
+
+
+def test_processes_share_what_the_whitening_observes(birds, tmp_path):
+    vit = {"MODEL.BACKBONE.NAME": "FrozenViT", "MODEL.TIMM.NAME": "test_vit", "FDL.WHITEN": True}
+    process = start(arguments("fdl", birds, tmp_path, vit, "--num-gpus", "2"))
+    message = process.communicate(timeout=120)[1]
+    assert process.returncode == 0, message
+    assert weights(tmp_path)["whitening.counts"].sum() == 4 * 2 * 7  # Steps, images, and views of each.
