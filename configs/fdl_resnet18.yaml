@@ -1,4 +1,4 @@
-# For a CPU: the paper's model at half its input size on ResNet-18, with a solver that converges in a few epochs.
+# For a CPU: the paper's model at half its input size on ResNet-18, with AdamW and a short schedule.
 _BASE_: fdl_resnet50.yaml
 WEAK:
   PRECISION: fastest
@@ -11,7 +11,7 @@ MODEL:
 FDL:
   RESIZE: 256
   CROP: 224
-  REGION_SIZE: 192  # Near the size that the backbone was pretrained at. At 112 the regions add nothing.
+  REGION_SIZE: 192  # Near the size that the backbone was pretrained at. At 112 the regions add little.
 SOLVER:
   OPTIMIZER: AdamW
   BASE_LR: 0.0003
