@@ -12,6 +12,7 @@ from benchmarks.plain import make_plain
 from boicr_d2.proposals.boxes import as_proposals
 from weak_d2.fast import products
 from weak_d2.fast.roi_pool import roi_pool
+from weak_d2.fast.simd import empty
 from weak_d2.fast.sparse_linear import SparseInputLinear
 from weak_d2.fast.winograd import WinogradConv2d, use_winograd
 
@@ -85,7 +86,9 @@ def test_sparse_linear(rows, inputs, outputs, density):
     assert_same_function(layer(values), F.linear(values, layer.weight, layer.bias), [values, *layer.parameters()])
 
 
-@pytest.mark.parametrize(("height", "width", "bins", "stride"), [(23, 31, 7, 8), (1, 1, 7, 8), (9, 40, 2, 14)])
+@pytest.mark.parametrize(
+    ("height", "width", "bins", "stride"), [(23, 31, 7, 8), (1, 1, 7, 8), (9, 40, 2, 14), (31, 1200, 2, 8)]
+)
 def test_roi_pool(height, width, bins, stride):
     features = torch.randn(1, 128, height, width).round(decimals=1).requires_grad_()  # Rounded, to have ties.
     edge_cases = [
@@ -132,3 +135,9 @@ def test_the_classifier_predicts_as_its_plain_twin(birds):
     for ours, theirs in zip(fast(inputs), plain(inputs), strict=True):
         for name in ("probabilities", "part_boxes", "attention"):
             assert_near(ours[name], theirs[name])
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32])
+def test_buffers_are_whole_and_aligned(dtype):
+    buffers = [empty(rows, 3, dtype=dtype) for rows in range(1, 40)]
+    assert {buffer.data_ptr() % 64 for buffer in buffers} == {0}

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
+from llvmlite.binding import get_host_cpu_name
 from numba import prange
 from torch import Tensor
 
+from ..precision import CPU_FEATURES
 from .simd import WIDTH, aligned_rows, kernel, load, multiply_add, splat, store
 
-BEATS_TORCH = get_host_cpu_name().startswith("znver") and get_host_cpu_features().get("avx512f", False)
+BEATS_TORCH = get_host_cpu_name().startswith("znver") and CPU_FEATURES.get("avx512f", False)
 DEPTH = 128  # Rows of the right factor in one tile, which stays in the first-level cache.
 
 

@@ -73,7 +73,8 @@ class _Pool(torch.autograd.Function):
         rows = _bin_edges(cells[:, 1], cells[:, 3], bins, height)
         columns = _bin_edges(cells[:, 0], cells[:, 2], bins, width)
         pooled = empty(len(cells), channels, bins, bins)
-        sources = empty(len(cells) * ctx.needs_input_grad[0], channels, bins * bins, dtype=np.int32)
+        index_type = np.int16 if height * width <= 2**15 else np.int32  # These are held through the peak of memory.
+        sources = empty(len(cells) * ctx.needs_input_grad[0], channels, bins * bins, dtype=index_type)
         _pool(planes, rows, columns, pooled.flatten(2), sources)
         ctx.save_for_backward(sources)
         return pooled

@@ -61,7 +61,7 @@ def is_plain_float(tensor: torch.Tensor) -> bool:
 def empty(*shape: int, dtype: type = np.float32) -> torch.Tensor:
     """`torch.empty` in NumPy's memory. NumPy asks for huge pages, which makes large buffers cheap to touch."""
     size = math.prod(shape)
-    buffer: np.ndarray = np.empty(size + 16, dtype)
+    buffer: np.ndarray = np.empty(size + 64, dtype)
     skip = -buffer.ctypes.data % 64 // buffer.itemsize  # A load that straddles cache lines costs two.
     return torch.from_numpy(buffer[skip : skip + size].reshape(shape))
 
