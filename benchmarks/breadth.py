@@ -1,6 +1,7 @@
 """Seconds and peak memory of every verb and both Python classes, on few and many images, tiny and huge.
 
-    python -m benchmarks.breadth WORK_FOLDER [--counts 10 2500] [--photos 10] [--boicr "OPTIONS"] [--fdl "OPTIONS"]
+    python -m benchmarks.breadth WORK_FOLDER [--counts 10 2500] [--photos 10] [--skip NAME ...]
+        [--boicr "OPTIONS"] [--fdl "OPTIONS"]
 
 The images are the demo's. OPTIONS are added to `train`, such as "--config boicr_vgg16 SOLVER.MAX_ITER 5".
 """
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from PIL import Image
@@ -22,7 +24,7 @@ from demo.pictures import write_birds, write_toys
 THUMBNAIL, PHOTO = 96, (6000, 4000)
 PYTHON_CLASS = (
     "import sys, pathlib, {0}_d2; model = {0}_d2.{1}.load(sys.argv[1]); "
-    "[model(file) for file in pathlib.Path(sys.argv[2]).rglob('*.png')]"
+    "model(list(pathlib.Path(sys.argv[2]).rglob('*.png')))"
 )
 
 
@@ -66,15 +68,19 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="a new folder")
     parser.add_argument("--counts", type=int, nargs="*", default=[10, 2500], help="numbers of thumbnails")
     parser.add_argument("--photos", type=int, nargs="*", default=[10], help="numbers of 24-megapixel photos")
+    parser.add_argument("--skip", nargs="*", default=[], help='rows to leave out, such as "boicr propose"')
     parser.add_argument("--boicr", default="")
     parser.add_argument("--fdl", default="")
     args = parser.parse_args()
     table: dict[str, dict[str, str]] = {}
     for count, kind in [(n, "thumbnails") for n in args.counts] + [(n, "photos") for n in args.photos]:
         folder = args.work / f"{count}_{kind}"
-        write_data(folder, count, huge=kind == "photos")
+        with ProcessPoolExecutor(1) as pool:  # A command's peak memory starts from this process's.
+            pool.submit(write_data, folder, count, huge=kind == "photos").result()
         for name, arguments in commands(folder, vars(args)):
-            table.setdefault(name, {"": name})[f"{count} {kind}"] = cost(arguments, folder / "cache")
+            if name not in args.skip:
+                figures = table.setdefault(name, {"": name})[f"{count} {kind}"] = cost(arguments, folder / "cache")
+                print(f"{name}, {count} {kind}: {figures}", flush=True)
     print(tabulate(table.values(), "keys", "github"))
 
 

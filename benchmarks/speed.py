@@ -42,16 +42,24 @@ class Work(NamedTuple):
     settings: str
     batches: int = 2
     batch_size: int = 2
+    our_settings: str = ""
+    warm_up: bool = True
+
+    def scores(self, output: dict[str, Any]) -> torch.Tensor:
+        """What the two sides must agree on in a prediction."""
+        if "best" in output:
+            return output["best"].scores
+        return output["heads"].get("object", output["probabilities"]) if self.our_settings else output["probabilities"]
 
 
 WORK = {
     **{f"boicr_train_{side}": Work("boicr_vgg16", True, f"INPUT.MIN_SIZE_TRAIN {side}") for side in (480, 688, 1200)},
     "boicr_20_steps": Work("boicr_vgg16", True, "INPUT.MIN_SIZE_TRAIN 480 SOLVER.BASE_LR 0.001", 20, 1),
     "boicr_one_view": Work("boicr_vgg16", False, "TEST.AUG.ENABLED False"),
-    "boicr_ten_views": Work("boicr_vgg16", False, "", 1, 1),
+    "boicr_ten_views": Work("boicr_vgg16", False, "", 1, 1, warm_up=False),
     "fdl_train": Work("fdl_resnet50", True, "FDL.DROPOUT 0", batch_size=4),
     "fdl_predict": Work("fdl_resnet50", False, "", batch_size=4),
-    "fdl_whole_image": Work("fdl_resnet50", False, "", batch_size=4),
+    "fdl_whole_image": Work("fdl_resnet50", False, "", batch_size=4, our_settings="FDL.WHOLE_IMAGE True"),
 }
 
 
@@ -74,18 +82,17 @@ def train(cfg: CfgNode, model: Any, mapper: Mapper, optimizer: Any, batch: list[
 
 
 @torch.no_grad()
-def predict(cfg: CfgNode, model: Any, mapper: Mapper, batch: list[Record]) -> list[torch.Tensor]:
+def predict(cfg: CfgNode, model: Any, mapper: Mapper, batch: list[Record], work: Work) -> list[torch.Tensor]:
     with autocast(cfg):
         outputs = model([mapper(record) for record in batch])
-    whole = (each["heads"].get("object", each["probabilities"]) for each in outputs)
-    return [each["best"].scores for each in outputs] if cfg.WEAK.METHOD == "boicr" else list(whole)
+    return [work.scores(output) for output in outputs]
 
 
 def measure(name: str, plain: bool, overrides: list[str]) -> Result:
     work = WORK[name]
     method = METHODS[work.config]
     settings = ["SOLVER.BASE_LR", "1e-5", "DATASETS.TEST", "()", *work.settings.split(), *overrides]
-    settings += ["WEAK.PRECISION", "float32"] if plain else ["FDL.WHOLE_IMAGE", "True"] * (name == "fdl_whole_image")
+    settings += ["WEAK.PRECISION", "float32"] if plain else work.our_settings.split()
     cfg = load_config(method.add_config, work.config, settings)
     register_data(cfg)
     torch.manual_seed(0)
@@ -102,13 +109,12 @@ def measure(name: str, plain: bool, overrides: list[str]) -> Result:
         if work.trains:
             return train(cfg, model, mapper, optimizer, batch)
         # The commands predict one image at a time; the plain form gets the benefit of a batch.
-        return [
-            row for part in ([batch] if plain else [[r] for r in batch]) for row in predict(cfg, model, mapper, part)
-        ]
+        parts = [batch] if plain else [[record] for record in batch]
+        return [row for part in parts for row in predict(cfg, model, mapper, part, work)]
 
     on_gpu = cfg.MODEL.DEVICE != "cpu"
     batches = [records[start : start + work.batch_size] for start in range(0, len(records), work.batch_size)]
-    for batch in batches * 2 if on_gpu else [records[:1]] * (name != "boicr_ten_views"):  # Warm up.
+    for batch in batches * 2 if on_gpu else [records[:1]] * work.warm_up:
         run(batch)
     if on_gpu:
         torch.cuda.synchronize()
