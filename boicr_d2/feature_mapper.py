@@ -17,7 +17,7 @@ from weak_d2.data.dataset import Record
 from weak_d2.data.mapper import Inputs
 from weak_d2.errors import UserError
 from weak_d2.precision import autocast, uses_bfloat16
-from weak_d2.progress import progress
+from weak_d2.progress import through_model
 
 from .mapper import DetectionMapper
 from .proposals.boxes import as_proposals
@@ -86,18 +86,22 @@ class FeatureMapper(DetectionMapper):
     def _load(self, file: str) -> Arrays:
         return self.cache.get(file, lambda: self._compute(file))
 
+    def _store(self, file: str) -> int:
+        """Returns the entry's size in bytes."""
+        return sum(array.nbytes for array in self._load(file).values())
+
     def fill_caches(self, records: list[Record]) -> None:
         super().fill_caches(records)
         missing = self.cache.missing([record["file_name"] for record in records])
         if missing:
             images = len(missing) * comm.get_world_size()
-            needed = images * sum(array.nbytes for array in self._load(missing[0]).values())
+            needed = images * sum(through_model(self.cfg, self._store, missing[:1]))
             message = f"The features of {images} images will take about {needed / 1e6:,.0f} MB in {cache_root()}."
             if needed > shutil.disk_usage(self.cache.folder).free:
                 raise UserError(f"{message} That disk has too little room; $WEAK_D2_CACHE can name another folder.")
             logger.info("%s `boicr cache --clear` frees it.", message)
-        for file in progress(missing, "Features"):
-            self._load(file)
+        for _ in through_model(self.cfg, self._store, missing[1:], "Features"):
+            pass
         comm.synchronize()
 
     def __call__(self, record: Record) -> Inputs:

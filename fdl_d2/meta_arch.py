@@ -75,7 +75,7 @@ class FDL(ImageModel):
     def forward(self, batched_inputs: list[Inputs]) -> Any:
         crops, frames = zip(*map(self._crop, batched_inputs), strict=True)
         images = torch.stack(crops)
-        features = self.backbone(F.avg_pool2d(images, self.settings.DETAIL))
+        features = self.backbone(F.avg_pool2d(images, self.settings.DETAIL) if self.settings.DETAIL > 1 else images)
         vectors, proposals = self._pool(features)[:, None], None
         if self.proposal_generator is not None and (self.training or not self.settings.WHOLE_IMAGE):
             proposals = boxes, _ = self.proposal_generator.propose(features, self.region_count())

@@ -13,6 +13,7 @@ from weak_d2.model_file import build_new_model
 
 ROOT = Path(__file__).parent.parent
 TINY = {method: ROOT / f"tests/configs/{method}_tiny.yaml" for method in ("boicr", "fdl")}
+TINY_LAPTOP = {method: ROOT / f"tests/configs/{method}_tiny_laptop.yaml" for method in TINY}
 
 
 def reference(name):

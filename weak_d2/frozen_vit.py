@@ -1,17 +1,37 @@
 """A frozen vision transformer from timm, such as DINOv2, as a Detectron2 backbone."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from .backbones import FEATURES, create_timm_model
 from .errors import UserError
 
 KEYS, ATTENTION, CLASS_TOKEN = "keys", "attention", "class_token"
+
+
+def attend_head_by_head(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """On (N, heads, T, D). One head's scores stay in a CPU's cache; torch's fused form gains nothing from bfloat16."""
+    heads = zip((queries * queries.shape[3] ** -0.5).unbind(1), keys.unbind(1), values.unbind(1), strict=True)
+    return torch.stack([(q @ k.mT).softmax(2) @ v for q, k, v in heads], dim=2).transpose(1, 2)
+
+
+class _Attention(TorchFunctionMode):
+    """Keeps the last block's queries and keys. Unlike a hook, it sees the calls of its own thread only."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.scaled_dot_product_attention:
+            self.queries, self.keys = args[:2]
+            if torch.is_autocast_enabled("cpu"):
+                return attend_head_by_head(*args[:3])
+        return func(*args, **(kwargs or {}))
 
 
 @BACKBONE_REGISTRY.register()
@@ -28,6 +48,8 @@ class FrozenViT(Backbone):
         options = {"num_classes": 0, "dynamic_img_size": True, "dynamic_img_pad": True}
         self.network = create_timm_model(cfg, **options).requires_grad_(False).eval()
         self.patch = self.network.patch_embed.patch_size[0]
+        for block in self.network.blocks:
+            block.attn.fused_attn = True
 
     @property
     def size_divisibility(self) -> int:
@@ -43,14 +65,11 @@ class FrozenViT(Backbone):
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        for block in self.network.blocks:  # On a CPU, torch's fused attention gains nothing from bfloat16.
-            block.attn.fused_attn = not torch.is_autocast_enabled("cpu")
-        last: Any = self.network.blocks[-1].attn
-        projected: list[Tensor] = []
-        with last.qkv.register_forward_hook(lambda module, inputs, output: projected.append(output)):
+        with _Attention() as last:
             tokens = self.network.forward_features(images)
-        queries, keys, _ = projected[0].unflatten(2, (3, last.num_heads, -1)).unbind(2)
-        attention = (torch.einsum("nhd,nthd->nth", queries[:, 0], keys) * last.scale).softmax(1).mean(2, keepdim=True)
+        query, keys = last.queries[:, :, 0], last.keys.transpose(1, 2)
+        likeness = torch.einsum("nhd,nthd->nth", query, keys) * keys.shape[3] ** -0.5
+        attention = likeness.softmax(1).mean(2, keepdim=True)
         grid = [-(-side // self.patch) for side in images.shape[2:]]
         rows = {FEATURES: tokens, KEYS: keys.flatten(2), ATTENTION: attention * tokens.shape[1]}
         maps = {name: each[:, self.network.num_prefix_tokens :].unflatten(1, grid) for name, each in rows.items()}

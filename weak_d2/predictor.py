@@ -11,6 +11,7 @@ from .images import ImageSource, read_image
 from .method import Method, Prediction
 from .model_file import load_model
 from .precision import autocast
+from .progress import through_model
 
 PICTURE_SIDE = 1280
 
@@ -40,7 +41,10 @@ class Predictor:
     def __call__(self, images: Any) -> Any:
         """Each image's entry of predictions.json."""
         if isinstance(images, list | tuple):
-            return [self(image) for image in images]
+            for image in images:
+                if isinstance(image, Image.Image):
+                    image.load()  # One that is listed twice must not be decoded by two threads.
+            return list(through_model(self.cfg, self, images))
         return self._predict(images)
 
     def draw(self, source: ImageSource, side: int = PICTURE_SIDE) -> tuple[Prediction, Image.Image]:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.utils import comm
 from tqdm import tqdm
 
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 
 
 def progress(items: Iterable[Any] | None, description: str, unit: str = "image", **options: Any) -> tqdm:
+    """Silent without a description."""
     interval = 0.5 if sys.stderr.isatty() else 30  # A log file does not want two lines a second.
     return tqdm(
         items,
@@ -23,14 +25,26 @@ def progress(items: Iterable[Any] | None, description: str, unit: str = "image",
         smoothing=0.05,
         mininterval=interval,
         maxinterval=2 * interval,
-        disable=not comm.is_main_process(),
+        disable=not (description and comm.is_main_process()),
         **options,
     )
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
-    pool = ThreadPoolExecutor(torch.get_num_threads())
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], description: str = "") -> Iterator[Result]:
+    """An item on each of torch's threads, which is faster than sharing every operator among them."""
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     try:
         yield from progress(pool.map(work, items), description, total=len(items))
     finally:
         pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def through_model(
+    cfg: CfgNode, work: Callable[[Item], Result], items: Sequence[Item], description: str = ""
+) -> Iterator[Result]:
+    """For work that runs the model. Only a frozen ViT needs so little memory that every thread can have an image."""
+    if cfg.MODEL.BACKBONE.NAME == "FrozenViT" and cfg.MODEL.DEVICE == "cpu":
+        return in_parallel(work, items, description)
+    return map(work, progress(items, description))

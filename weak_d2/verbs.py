@@ -18,10 +18,10 @@ from .evaluation import evaluate
 from .files import OUTPUT_MARK, flat_stems, is_unused, mark_as_output, replacing, write_json
 from .images import find_images
 from .launch import launch
-from .method import Method
+from .method import Method, Prediction
 from .model_file import load_model
 from .predictor import Predictor
-from .progress import progress
+from .progress import through_model
 from .scores import Scores
 from .training import train
 
@@ -103,18 +103,22 @@ def run_predict(method: Method, args: Namespace) -> int:
     files = _gather_images([Path(word) for word in args.images[:first_key]], pictures)
     predictor = Predictor(method, *load_model(method.add_config, args.model, args.images[first_key:]))
     mark_as_output(pictures)
-    predictions = []
+    stems, predictions = dict(zip(files, flat_stems(files), strict=True)), []
+
+    def predict(file: Path) -> Prediction | None:
+        try:
+            prediction, picture = (predictor(file), None) if args.no_pictures else predictor.draw(file)
+        except UserError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return None
+        if picture:
+            with replacing(pictures / f"{stems[file]}.jpg", durable=False) as temporary:
+                picture.save(temporary, "JPEG", quality=90)
+        return prediction
+
     try:
-        for file, stem in zip(progress(files, "Predicting"), flat_stems(files), strict=True):
-            try:
-                prediction, picture = (predictor(file), None) if args.no_pictures else predictor.draw(file)
-            except UserError as error:
-                print(f"error: {error}", file=sys.stderr)
-                continue
-            predictions.append(prediction)
-            if picture:
-                with replacing(pictures / f"{stem}.jpg", durable=False) as temporary:
-                    picture.save(temporary, "JPEG", quality=90)
+        for prediction in through_model(predictor.cfg, predict, files, "Predicting"):
+            predictions += [prediction] if prediction else []
     finally:  # What was done before Ctrl-C is kept.
         write_json(listing, predictions)
     logger.info("%d of %d images done: see %s.", len(predictions), len(files), args.output)

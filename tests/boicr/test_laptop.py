@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, random_boxes, run_cli, words
+from helpers import TINY_LAPTOP, assert_near, losses_of, make_cfg, make_inputs, make_model, random_boxes, run_cli
 
 from boicr_d2 import Detector
 from boicr_d2.method import METHOD
@@ -17,18 +17,11 @@ from boicr_d2.proposals.clusters import merge_clusters
 from weak_d2 import UserError, register_data
 from weak_d2.frozen_vit import FrozenViT
 
-TINY_VIT = {
-    "MODEL.DEVICE": "cpu",
-    "MODEL.TIMM.NAME": "test_vit",
-    "MODEL.TIMM.WEIGHTS": "random",
-    "INPUT.MAX_SIZE_TEST": 128,
-    "SOLVER.MAX_ITER": 3,
-    "WEAK.GALLERY_SIZE": 1,
-}
+TINY_VIT = TINY_LAPTOP["boicr"]
 
 
 def laptop_cfg(data, settings=None):
-    return make_cfg("boicr", data, TINY_VIT | (settings or {}), "boicr_dinov2_s")
+    return make_cfg("boicr", data, settings, TINY_VIT)
 
 
 def plain_clusters(vectors, power):
@@ -167,18 +160,14 @@ def test_cached_features_give_what_the_model_computes(data):
 
 def test_a_run_with_corrected_tags_skips_the_backbone(toys, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("WEAK_D2_CACHE", str(tmp_path / "cache"))
-    assert run_cli("boicr", "train", toys / "tags.csv", "-o", tmp_path / "first", *words(TINY_VIT)) == 0
+    assert run_cli("boicr", "train", toys / "tags.csv", "-o", tmp_path / "first", "--config", TINY_VIT) == 0
     assert "will take about" in capsys.readouterr().err
     assert Detector.load(tmp_path / "first", "BOICR.KEEP_SCORE", "0")(toys / "001.png")["detections"]
     copy = shutil.copytree(toys, tmp_path / "copy")
     (copy / "tags.csv").write_text((toys / "tags.csv").read_text().replace("star", "sun"))
     monkeypatch.setattr(FrozenViT, "forward", pytest.fail)
-    assert (
-        run_cli(
-            "boicr", "train", copy / "tags.csv", "-o", tmp_path / "second", *words(TINY_VIT | {"WEAK.GALLERY_SIZE": 0})
-        )
-        == 0
-    )
+    options = "--config", TINY_VIT, "WEAK.GALLERY_SIZE", 0
+    assert run_cli("boicr", "train", copy / "tags.csv", "-o", tmp_path / "second", *options) == 0
 
 
 def test_other_weights_get_another_cache(data):

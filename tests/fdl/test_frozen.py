@@ -2,18 +2,16 @@
 
 import pytest
 import torch
-from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model
+from helpers import TINY_LAPTOP, assert_near, losses_of, make_cfg, make_inputs, make_model
 
 from fdl_d2.attention import foreground, object_box
 from fdl_d2.whitening import Whitening
 from weak_d2 import UserError
 
-TINY_VIT = {"MODEL.DEVICE": "cpu", "MODEL.TIMM.NAME": "test_vit", "MODEL.TIMM.WEIGHTS": "random", "FDL.REGION_SIZE": 32}
-
 
 @pytest.fixture
 def cfg(birds):
-    return make_cfg("fdl", birds, TINY_VIT, "fdl_dinov2_s")
+    return make_cfg("fdl", birds, config=TINY_LAPTOP["fdl"])
 
 
 def test_whitening_in_batches_is_the_shrunk_within_class_whitening():

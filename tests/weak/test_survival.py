@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, TINY, assert_near, make_cfg, make_model, run_cli, words
+from helpers import ROOT, TINY, TINY_LAPTOP, assert_near, make_cfg, make_model, run_cli, words
 from safetensors.torch import load_file
 
 import train_net
@@ -42,7 +42,8 @@ def weights(run):
     return load_file(run / "model.safetensors")
 
 
-def test_a_run_killed_at_random_moments_ends_with_the_same_weights(method, data, tmp_path):
+@pytest.mark.parametrize("recipe", ["paper", "laptop"])
+def test_a_run_killed_at_random_moments_ends_with_the_same_weights(method, recipe, data, tmp_path):
     steps = 25 * KILLS
     settings = {
         "SOLVER.MAX_ITER": steps,
@@ -50,10 +51,11 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(method, data,
         "SOLVER.WARMUP_ITERS": 9,
         "SOLVER.RESCALE_MOMENTUM": True,
     }
-    assert train_net.main(arguments(method, data[method], tmp_path / "calm", settings)) == 0
+    config = ["--config-file", str(TINY_LAPTOP[method])] * (recipe == "laptop")
+    assert train_net.main(arguments(method, data[method], tmp_path / "calm", settings, *config)) == 0
     run, moments = tmp_path / "killed", random.Random(0)
     for kill in range(KILLS):
-        command = arguments(method, data[method], run, settings, *["--resume"] * (kill > 0))
+        command = arguments(method, data[method], run, settings, *config, *["--resume"] * (kill > 0))
         process, before = start(command, WEAK_D2_CACHE=str(tmp_path / "cache")), RunFolder(run).checkpoints()
         if kill == 0 and method == "boicr":
             wait_until(lambda: any(tmp_path.glob("cache/*/*.npz")), process)  # While the cache fills.
@@ -65,9 +67,8 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(method, data,
         process.kill()
         process.communicate()
     assert not (run / "model.safetensors").exists()
-    assert (
-        train_net.main(arguments(method, data[method], run, settings | {"DATALOADER.NUM_WORKERS": 1}, "--resume")) == 0
-    )
+    settings["DATALOADER.NUM_WORKERS"] = 1
+    assert train_net.main(arguments(method, data[method], run, settings, *config, "--resume")) == 0
     torch.testing.assert_close(weights(run), weights(tmp_path / "calm"), rtol=0, atol=0)
     assert len(RunFolder(run).checkpoints()) == 2
     assert not any(run.glob(".*.partial"))
@@ -170,8 +171,7 @@ def test_a_dead_process_ends_the_job(birds, tmp_path):
 
 
 def test_processes_share_what_the_whitening_observes(birds, tmp_path):
-    vit = {"MODEL.BACKBONE.NAME": "FrozenViT", "MODEL.TIMM.NAME": "test_vit", "FDL.WHITEN": True}
-    process = start(arguments("fdl", birds, tmp_path, vit, "--num-gpus", "2"))
+    process = start(arguments("fdl", birds, tmp_path, {}, "--config-file", TINY_LAPTOP["fdl"], "--num-gpus", "2"))
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 0, message
-    assert weights(tmp_path)["whitening.counts"].sum() == 4 * 2 * 7  # Steps, images, and views of each.
+    assert weights(tmp_path)["whitening.counts"].sum() == 3 * 2 * 6  # Steps, images, and views of each.

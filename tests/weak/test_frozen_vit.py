@@ -1,0 +1,48 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import TINY_LAPTOP, assert_near, make_cfg, make_model, method_object
+from PIL import Image
+
+from weak_d2.frozen_vit import attend_head_by_head
+from weak_d2.predictor import Predictor
+
+
+@pytest.fixture
+def three_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_attention_head_by_head_is_attention():
+    queries, keys, values = torch.randn(3, 2, 4, 11, 8)
+    assert_near(attend_head_by_head(queries, keys, values), F.scaled_dot_product_attention(queries, keys, values))
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_keys_and_attention_are_the_last_blocks(data, bfloat16):
+    backbone, projected = make_model(make_cfg("boicr", data["boicr"], config=TINY_LAPTOP["boicr"])).backbone, []
+    last = backbone.network.blocks[-1].attn
+    last.qkv.register_forward_hook(lambda module, inputs, output: projected.append(output))
+    images = torch.randn(2, 3, 32, 48)
+    backbone.network(images)
+    queries, keys, _ = projected[0].unflatten(2, (3, last.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    attention = (queries @ keys.mT * last.scale).softmax(3).mean(1)[:, 0]
+    with torch.autocast("cpu", enabled=bfloat16):
+        maps = backbone(images)
+    assert_near(maps["keys"].flatten(2), keys.mT.flatten(1, 2)[..., 1:], 0.02 if bfloat16 else 0.001)
+    assert_near(maps["attention"].flatten(1), attention[:, 1:] * 7, 0.02 if bfloat16 else 0.001)
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_images_predicted_at_once_give_what_each_gives_alone(method, data, toys):
+    cfg = make_cfg(method, data[method], {"BOICR.KEEP_SCORE": 0} if method == "boicr" else {}, TINY_LAPTOP[method])
+    predictor = Predictor(method_object(method), cfg, make_model(cfg))
+    with Image.open(toys / "000.png") as undecoded:
+        images = [undecoded] * 3 + sorted(toys.glob("*.png"))
+        together = predictor(images)
+        assert torch.get_num_threads() == 3
+        torch.set_num_threads(1)
+        assert together == [predictor(image) for image in images]
