@@ -2,6 +2,7 @@
 _BASE_: fdl_resnet50.yaml
 WEAK:
   PRECISION: fastest
+  IMAGE_PER_THREAD: True
 MODEL:
   BACKBONE:
     NAME: FrozenViT

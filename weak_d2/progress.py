@@ -44,7 +44,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], descripti
 def through_model(
     cfg: CfgNode, work: Callable[[Item], Result], items: Sequence[Item], description: str = ""
 ) -> Iterator[Result]:
-    """For work that runs the model. Only a frozen ViT needs so little memory that every thread can have an image."""
-    if cfg.MODEL.BACKBONE.NAME == "FrozenViT" and cfg.MODEL.DEVICE == "cpu":
+    """The results, in order, of work that takes each item through the model."""
+    if cfg.WEAK.IMAGE_PER_THREAD and cfg.MODEL.DEVICE == "cpu":
         return in_parallel(work, items, description)
     return map(work, progress(items, description))
