@@ -25,6 +25,7 @@ RUNS = {
     "vit_b": Run(2501, {}, "boicr_dinov2_b"),
     "200_images": Run(200, {}),
     "1000_images": Run(1000, {}),
+    "patch_boxes": Run(1000, {"BOICR.PATCH_BOXES": True}),
     "no_agents": Run(1000, {"BOICR.AGENTS": 0, "BOICR.DISTILLATION": False, "BOICR.REGRESS_BOXES": False}),
     "two_streams": Run(1000, {"BOICR.TEACHER": "TwoStreamTeacher"}),
     "no_background": Run(1000, {"BOICR.PATCHES.BACKGROUND_SHARE": 0}),

@@ -16,6 +16,8 @@ def add_boicr_config(cfg: CfgNode) -> None:
     boicr.TEACHER = "TwoStreamTeacher"
     boicr.MINER = "best_box"
     boicr.REGRESS_BOXES = False
+    # Every patch learns to name its object's box, and a proposal that few of its patches name loses score.
+    boicr.PATCH_BOXES = False
     # Keep a frozen backbone's features on disk, from one view with a long side of INPUT.MAX_SIZE_TEST.
     boicr.CACHE_FEATURES = False
 

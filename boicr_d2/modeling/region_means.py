@@ -8,9 +8,15 @@ STRIP_SHARE = 0.2
 
 
 def normalised_patches(features: dict[str, Tensor], names: list[str]) -> Tensor:
-    """(H, W, D): one image's named maps side by side, each at unit variance in every patch."""
-    maps = (features[name][0].permute(1, 2, 0) for name in names)
-    return torch.cat([F.layer_norm(each, each.shape[2:]) for each in maps], dim=2)
+    """(H, W, D): one image's named maps side by side, each at unit variance in every patch.
+
+    Several heads read this, so it is kept in `features`.
+    """
+    key = f"normalised {names}"
+    if key not in features:
+        maps = (features[name][0].permute(1, 2, 0) for name in names)
+        features[key] = torch.cat([F.layer_norm(each, each.shape[2:]) for each in maps], dim=2)
+    return features[key]
 
 
 def to_cells(boxes: Tensor, stride: int) -> Tensor:

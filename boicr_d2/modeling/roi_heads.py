@@ -14,6 +14,7 @@ from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.structures import Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
+from torchvision.ops import clip_boxes_to_image
 
 from weak_d2.choices import choose
 from weak_d2.errors import UserError
@@ -22,9 +23,10 @@ from ..proposals.boxes import boxes_or_whole_image
 from .box_features import BOX_FEATURES_REGISTRY, BoxFeatures
 from .losses import agent_loss, distillation_scores, image_loss
 from .mining import MINER_REGISTRY, Miner, Supervision, Thresholds, adaptive_lambda, supervise
+from .patch_boxes import PatchBoxes
 from .regression import BoxRegressor
-from .selection import Selection
-from .teachers import TEACHER_REGISTRY, Lesson, new_linear
+from .selection import Selection, vote
+from .teachers import TEACHER_REGISTRY, Lesson, PatchTeacher, new_linear
 
 
 class Outputs(NamedTuple):
@@ -70,16 +72,19 @@ class BoostedOICRHeads(nn.Module):
         anchored: bool,
         balanced: bool,
         selection: Selection,
+        patch_boxes: PatchBoxes | None = None,
     ) -> None:
         super().__init__()
         if agents < (distillation or regressor is not None):
             raise UserError("BOICR.AGENTS must be 1 or more, or 0 without distillation and box regression.")
+        if patch_boxes and not isinstance(teacher, PatchTeacher):
+            raise UserError("BOICR.PATCH_BOXES needs the maps of BOICR.TEACHER PatchTeacher.")
         self.num_classes, self.anchored = num_classes, anchored
         self.box_features, self.teacher, self.miner, self.regressor = box_features, teacher, miner, regressor
         self.refinements, self.distillation = agents, distillation
         self.agents = new_linear(box_features.width, (agents + distillation) * (num_classes + 1)) if agents else None
         self.thresholds, self.negative_weight = thresholds, negative_weight
-        self.balanced, self.selection = balanced, selection
+        self.balanced, self.selection, self.patch_boxes = balanced, selection, patch_boxes
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -94,6 +99,7 @@ class BoostedOICRHeads(nn.Module):
             "teacher": choose(TEACHER_REGISTRY, "BOICR.TEACHER", boicr.TEACHER)(cfg, input_shape, box_features.width),
             "miner": choose(MINER_REGISTRY, "BOICR.MINER", boicr.MINER),
             "regressor": BoxRegressor(box_features.width, offset_weights) if boicr.REGRESS_BOXES else None,
+            "patch_boxes": PatchBoxes(cfg, input_shape) if boicr.PATCH_BOXES else None,
             "agents": boicr.AGENTS,
             "distillation": boicr.DISTILLATION,
             "thresholds": ThresholdSchedule(boicr.clone(), cfg.SOLVER.MAX_ITER),
@@ -140,12 +146,30 @@ class BoostedOICRHeads(nn.Module):
         scores = logits.softmax(2)[..., :-1]
         return scores * lesson.box_scores if self.anchored else scores
 
+    def _mean_scores(self, outputs: Outputs) -> Tensor:
+        return self._agent_scores(outputs.lesson, outputs.logits).mean(0) if self.agents else outputs.lesson.box_scores
+
     def _image_losses(self, features: dict[str, Tensor], boxes: Tensor, target: Instances) -> dict[str, Tensor]:
         # Sizes are worked out where the proposals are, the CPU as a rule, so that a GPU is not waited for.
         device = next(iter(features.values())).device
         boxes = boxes[self.box_features.find_distinct(boxes)[0]].to(device, non_blocking=True)
         tags = target.gt_classes.unique().to(device, non_blocking=True)
-        return self.losses(self._run(features, boxes), tags, get_event_storage().iter)
+        outputs = self._run(features, boxes)
+        losses = self.losses(outputs, tags, get_event_storage().iter)
+        if self.patch_boxes:
+            seeds = self._final_seeds(outputs, tags, target.image_size)
+            losses["loss_patch_boxes"] = self.patch_boxes.loss(features, *seeds)
+        return losses
+
+    @torch.no_grad()
+    def _final_seeds(self, outputs: Outputs, tags: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+        """The boxes, scores and maps of the seeds that all agents together give, placed as detections are."""
+        boxes, scores = outputs.boxes, self._mean_scores(outputs)
+        rows, columns = self.miner(boxes, scores[:, tags]) if len(tags) else (tags, tags)
+        moved = clip_boxes_to_image(self.regressor(outputs.vectors, boxes) if self.regressor else boxes, size)
+        classes, maps = tags[columns], outputs.lesson.maps
+        assert maps is not None
+        return vote(moved[rows], classes, moved, scores), scores[rows, classes], maps[..., classes]
 
     def losses(self, outputs: Outputs, tags: Tensor, step: int) -> dict[str, Tensor]:
         """The terms of eq. 10, and those of the optional parts."""
@@ -179,9 +203,13 @@ class BoostedOICRHeads(nn.Module):
         """Each proposal's final box (R, 4) and scores (R, C), in one view of an image."""
         boxes = boxes.to(next(iter(features.values())).device)
         distinct, places = self.box_features.find_distinct(boxes)
-        _, vectors, lesson, logits = self._run(features, boxes[distinct])
-        scores = self._agent_scores(lesson, logits).mean(0) if self.agents else lesson.box_scores
-        return self.regressor(vectors[places], boxes) if self.regressor else boxes, scores[places]
+        outputs = self._run(features, boxes[distinct])
+        scores = self._mean_scores(outputs)[places]
+        if self.regressor:
+            boxes = self.regressor(outputs.vectors[places], boxes)
+        if self.patch_boxes:
+            scores = scores * self.patch_boxes(features, boxes, outputs.lesson.maps)
+        return boxes, scores
 
 
 def mean_losses(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:

@@ -7,11 +7,18 @@ import torch.nn.functional as F
 from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, clip_boxes_to_image
 
 from ..proposals.boxes import nesting
 
 VOTER_IOU = 0.5
+
+
+def vote(chosen: Tensor, classes: Tensor, boxes: Tensor, scores: Tensor) -> Tensor:
+    """Each chosen box becomes the mean of the proposals that overlap it well, weighted by their scores."""
+    weights = (box_iou(chosen, boxes) > VOTER_IOU) * (scores.T[classes] + 1e-30)
+    with torch.autocast(boxes.device.type, enabled=False):  # bfloat16 cannot count pixels.
+        return F.normalize(weights, p=1, eps=1e-30) @ boxes
 
 
 @dataclass
@@ -43,13 +50,7 @@ class Selection:
         return self._vote(best, boxes, scores)
 
     def _vote(self, found: Instances, boxes: Tensor, scores: Tensor) -> Instances:
-        """Each box becomes the mean of the proposals that overlap it well, weighted by their scores."""
         if self.voting:
-            voters = Boxes(boxes.clone())
-            voters.clip(found.image_size)
-            weights = (box_iou(found.pred_boxes.tensor, voters.tensor) > VOTER_IOU) * (
-                scores.T[found.pred_classes] + 1e-30
-            )
-            with torch.autocast(boxes.device.type, enabled=False):  # bfloat16 cannot count pixels.
-                found.pred_boxes = Boxes(F.normalize(weights, p=1, eps=1e-30) @ voters.tensor)
+            voters = clip_boxes_to_image(boxes, found.image_size)
+            found.pred_boxes = Boxes(vote(found.pred_boxes.tensor, found.pred_classes, voters, scores))
         return found

@@ -27,6 +27,7 @@ class Lesson(NamedTuple):
     image_scores: Tensor  # (C,)
     evidence: Tensor | None = None  # (R, C), added to the agents' class logits
     own_loss: Tensor | None = None
+    maps: Tensor | None = None  # (H, W, C), each class's from 0 to 1
 
 
 def new_linear(inputs: int, outputs: int) -> nn.Linear:
@@ -77,8 +78,10 @@ class PatchTeacher(nn.Module):
             ignored = features[ATTENTION].flatten().topk(count, largest=False).indices
             background = -log_probabilities[..., -1].flatten()[ignored].mean()
             loss = background * self.settings.BACKGROUND_WEIGHT / maps.shape[2]  # As eq. 2 is a mean over classes.
-        scores, inside = self._score_boxes(maps.detach(), to_cells(boxes, self.stride))
-        return Lesson(scores * image_scores.detach(), image_scores, (inside * image_scores.detach() + 1e-4).log(), loss)
+        maps, presence = maps.detach(), image_scores.detach()
+        maps = (maps / maps.amax((0, 1)).clamp(min=1e-20)) ** self.settings.MAP_POWER
+        scores, inside = self._score_boxes(maps, to_cells(boxes, self.stride))
+        return Lesson(scores * presence, image_scores, (inside * presence + 1e-4).log(), loss, maps)
 
     def _classify(self, patches: Tensor) -> Tensor:
         """(H, W, C + 1) log-probabilities. The 0.01 lets the weights start from zero."""
@@ -92,8 +95,7 @@ class PatchTeacher(nn.Module):
 
         Both are relative to the best in the image.
         """
-        scaled = (maps / maps.amax((0, 1)).clamp(min=1e-20)) ** self.settings.MAP_POWER
-        means = region_means(scaled, torch.cat([cells[:, None], outer_strips(cells)], dim=1)).clamp(0, 1)
+        means = region_means(maps, torch.cat([cells[:, None], outer_strips(cells)], dim=1)).clamp(0, 1)
         inside, outside = means[:, 0], means[:, 1:].amax(1)
         width, height = (cells[:, 2:] - cells[:, :2]).split(1, dim=1)
         scores = inside * (width * height).sqrt() * (1 - outside) * (height / width) ** self.settings.WIDTH_PENALTY

@@ -51,6 +51,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(method, recip
         "SOLVER.WARMUP_ITERS": 9,
         "SOLVER.RESCALE_MOMENTUM": True,
     }
+    settings |= {"BOICR.PATCH_BOXES": True} if (method, recipe) == ("boicr", "laptop") else {}
     config = ["--config-file", str(TINY_LAPTOP[method])] * (recipe == "laptop")
     assert train_net.main(arguments(method, data[method], tmp_path / "calm", settings, *config)) == 0
     run, moments = tmp_path / "killed", random.Random(0)
