@@ -40,4 +40,5 @@ def rescale_momentum(cfg: CfgNode, optimizer: torch.optim.Optimizer, step: int) 
     """Call before `step`. Where the rate falls, the authors of Boosted-OICR scale the momentum with it."""
     if cfg.SOLVER.RESCALE_MOMENTUM and step in cfg.SOLVER.STEPS:
         for state in optimizer.state.values():
-            state["momentum_buffer"].mul_(cfg.SOLVER.GAMMA)
+            if state.get("momentum_buffer") is not None:  # Only SGD with momentum has one.
+                state["momentum_buffer"].mul_(cfg.SOLVER.GAMMA)
