@@ -1,6 +1,6 @@
 """Does FDL beat the plain classifier of the same backbone and input size? On a CUB-200-2011 folder.
 
-    python -m benchmarks.hard_birds CUB_FOLDER WORK_FOLDER
+    python -m benchmarks.hard_birds CUB_FOLDER WORK_FOLDER [KEY VALUE ...] [--config NAME] [--plain-epochs N ...]
 
 The plain classifier is trained for several lengths, and FDL is compared with the best of them.
 """
@@ -13,18 +13,19 @@ from tabulate import tabulate
 
 from .runs import read_scores, train_net
 
-PLAIN_EPOCHS = (12, 24, 48)
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cub", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for both sides")
     parser.add_argument("--config", default="fdl_resnet18")
+    parser.add_argument("--plain-epochs", type=int, nargs="+", default=[12, 24, 48])
     args = parser.parse_args()
     test = f"{args.cub}:test"
-    data = {"DATASETS.TRAIN": [f"{args.cub}:train"], "DATASETS.TEST": [test]}
-    plain = {f"plain_{epochs}_epochs": {"FDL.REGIONS": 0, "SOLVER.EPOCHS": epochs} for epochs in PLAIN_EPOCHS}
+    data: dict[str, object] = {"DATASETS.TRAIN": [f"{args.cub}:train"], "DATASETS.TEST": [test]}
+    data |= dict(zip(args.overrides[::2], args.overrides[1::2], strict=True))
+    plain = {f"plain_{epochs}_epochs": {"FDL.REGIONS": 0, "SOLVER.EPOCHS": epochs} for epochs in args.plain_epochs}
     rows, right = [], {}
     for name in ("fdl", *plain):
         train_net(args.config, args.work / name, data | plain.get(name, {}))
