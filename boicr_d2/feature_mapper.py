@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import shutil
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -93,14 +93,16 @@ class FeatureMapper(DetectionMapper):
     def fill_caches(self, records: list[Record]) -> None:
         super().fill_caches(records)
         missing = self.cache.missing([record["file_name"] for record in records])
+        # On the same number of threads however few are missing, so that a resumed run has the very same features.
+        store = partial(through_model, self.cfg, self._store, fewest=0)
         if missing:
             images = len(missing) * comm.get_world_size()
-            needed = images * sum(through_model(self.cfg, self._store, missing[:1]))
+            needed = images * sum(store(missing[:1]))
             message = f"The features of {images} images will take about {needed / 1e6:,.0f} MB in {cache_root()}."
             if needed > shutil.disk_usage(self.cache.folder).free:
                 raise UserError(f"{message} That disk has too little room; $WEAK_D2_CACHE can name another folder.")
             logger.info("%s `boicr cache --clear` frees it.", message)
-        for _ in through_model(self.cfg, self._store, missing[1:], "Features"):
+        for _ in store(missing[1:], "Features"):
             pass
         comm.synchronize()
 

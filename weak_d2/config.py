@@ -29,7 +29,7 @@ def add_weak_config(cfg: CfgNode, method: str) -> None:
     cfg.WEAK.HOLD_OUT = 0.15
     # "float32"; "bfloat16"; "auto": bfloat16 on a GPU that has it; "fastest": on such a CPU too. Losses are float32.
     cfg.WEAK.PRECISION = "auto"
-    # On a CPU, cache and predict an image on each thread. It is faster, but every thread needs an image's memory.
+    # For a ViT on a CPU: cache and predict an image on each thread. Faster, but every thread needs an image's memory.
     cfg.WEAK.IMAGE_PER_THREAD = False
     # Pictures in each gallery of the report.
     cfg.WEAK.GALLERY_SIZE = 8

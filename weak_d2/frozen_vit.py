@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .backbones import FEATURES, create_timm_model
@@ -24,14 +24,21 @@ def attend_head_by_head(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor
 
 
 class _Attention(TorchFunctionMode):
-    """Keeps the last block's queries and keys. Unlike a hook, it sees the calls of its own thread only."""
+    """Keeps what one layer puts out, and speeds up attention. Unlike a hook, it sees its own thread's calls only."""
+
+    def __init__(self, watched: nn.Linear) -> None:
+        super().__init__()
+        self.watched = watched
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.scaled_dot_product_attention:
-            self.queries, self.keys = args[:2]
-            if torch.is_autocast_enabled("cpu"):
-                return attend_head_by_head(*args[:3])
-        return func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        is_plain_attention = func is F.scaled_dot_product_attention and kwargs.get("attn_mask") is None
+        if is_plain_attention and kwargs.get("scale") is None and torch.is_autocast_enabled("cpu"):
+            return attend_head_by_head(*args)
+        result = func(*args, **kwargs)
+        if func is F.linear and any(each is self.watched.weight for each in (*args, *kwargs.values())):
+            self.output = result
+        return result
 
 
 @BACKBONE_REGISTRY.register()
@@ -65,11 +72,11 @@ class FrozenViT(Backbone):
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        with _Attention() as last:
+        last: Any = self.network.blocks[-1].attn
+        with _Attention(last.qkv) as projected:
             tokens = self.network.forward_features(images)
-        query, keys = last.queries[:, :, 0], last.keys.transpose(1, 2)
-        likeness = torch.einsum("nhd,nthd->nth", query, keys) * keys.shape[3] ** -0.5
-        attention = likeness.softmax(1).mean(2, keepdim=True)
+        queries, keys, _ = projected.output.unflatten(2, (3, last.num_heads, -1)).unbind(2)
+        attention = (torch.einsum("nhd,nthd->nth", queries[:, 0], keys) * last.scale).softmax(1).mean(2, keepdim=True)
         grid = [-(-side // self.patch) for side in images.shape[2:]]
         rows = {FEATURES: tokens, KEYS: keys.flatten(2), ATTENTION: attention * tokens.shape[1]}
         maps = {name: each[:, self.network.num_prefix_tokens :].unflatten(1, grid) for name, each in rows.items()}

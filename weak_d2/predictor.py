@@ -42,8 +42,9 @@ class Predictor:
         """Each image's entry of predictions.json."""
         if isinstance(images, list | tuple):
             for image in images:
-                if isinstance(image, Image.Image):
-                    image.load()  # One that is listed twice must not be decoded by two threads.
+                if isinstance(image, Image.Image):  # One that is listed twice must not be decoded by two threads.
+                    image.load()
+                    image.getexif()
             return list(through_model(self.cfg, self, images))
         return self._predict(images)
 

@@ -42,9 +42,9 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], descripti
 
 
 def through_model(
-    cfg: CfgNode, work: Callable[[Item], Result], items: Sequence[Item], description: str = ""
+    cfg: CfgNode, work: Callable[[Item], Result], items: Sequence[Item], description: str = "", fewest: int = 2
 ) -> Iterator[Result]:
-    """The results, in order, of work that takes each item through the model."""
-    if cfg.WEAK.IMAGE_PER_THREAD and cfg.MODEL.DEVICE == "cpu":
+    """The results, in order, of work that runs the model. Below `fewest` items, each gets all the threads."""
+    if cfg.WEAK.IMAGE_PER_THREAD and cfg.MODEL.DEVICE == "cpu" and len(items) >= fewest:
         return in_parallel(work, items, description)
     return map(work, progress(items, description))

@@ -18,7 +18,14 @@ from .pickles import read_torch_file
 
 INFERENCE = "inference"
 # Changing these does not change what is learnt.
-_FREE_ON_RESUME = ("SOLVER.CHECKPOINT", "SOLVER.IMS_PER_PASS", "TEST.", "VIS_PERIOD", "CUDNN_BENCHMARK")
+_FREE_ON_RESUME = (
+    "SOLVER.CHECKPOINT",
+    "SOLVER.IMS_PER_PASS",
+    "TEST.",
+    "WEAK.IMAGE_PER_THREAD",
+    "VIS_PERIOD",
+    "CUDNN_BENCHMARK",
+)
 
 
 class RunFolder:

@@ -5,7 +5,7 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
-from torchvision.ops import box_iou, generalized_box_iou_loss
+from torchvision.ops import box_iou, clip_boxes_to_image, generalized_box_iou_loss
 
 from .region_means import normalised_patches, region_means, to_cells
 from .scenes import Scene, cell_centres, claims, vary
@@ -55,7 +55,8 @@ class PatchBoxes(nn.Module):
         return torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
 
     def forward(self, features: dict[str, Tensor], boxes: Tensor, maps: Tensor) -> Tensor:
-        return support(boxes / self.stride, self._name_boxes(self._project(features)), maps)
+        on_grid = clip_boxes_to_image(boxes / self.stride, maps.shape[:2])
+        return support(on_grid, self._name_boxes(self._project(features)), maps)
 
     def loss(self, features: dict[str, Tensor], seeds: Tensor, scores: Tensor, maps: Tensor) -> Tensor:
         """Of (S, 4) seeds, with a score and a map for each. A seed counts by its score, whatever its size."""

@@ -156,7 +156,7 @@ class BoostedOICRHeads(nn.Module):
         tags = target.gt_classes.unique().to(device, non_blocking=True)
         outputs = self._run(features, boxes)
         losses = self.losses(outputs, tags, get_event_storage().iter)
-        if self.patch_boxes:
+        if self.patch_boxes:  # After `losses`: autocast keeps a weight as first used, and there it has no gradient.
             seeds = self._final_seeds(outputs, tags, target.image_size)
             losses["loss_patch_boxes"] = self.patch_boxes.loss(features, *seeds)
         return losses
@@ -201,7 +201,7 @@ class BoostedOICRHeads(nn.Module):
 
     def score(self, features: dict[str, Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Each proposal's final box (R, 4) and scores (R, C), in one view of an image."""
-        boxes = boxes.to(next(iter(features.values())).device)
+        features, boxes = dict(features), boxes.to(next(iter(features.values())).device)
         distinct, places = self.box_features.find_distinct(boxes)
         outputs = self._run(features, boxes[distinct])
         scores = self._mean_scores(outputs)[places]

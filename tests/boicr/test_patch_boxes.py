@@ -69,6 +69,13 @@ def test_patches_learn_to_name_their_seed(cfg):
     assert whole > max(untrained, quarter, image) + 0.1
 
 
+def test_what_overhangs_the_image_does_not_count(cfg):
+    features = dict.fromkeys(("features", "keys"), torch.randn(1, 64, 8, 8))
+    boxes = torch.tensor([[0.0, 0, 128, 128], [-40, 0, 128, 200]])
+    inside, overhanging = make_model(cfg).roi_heads.patch_boxes(features, boxes, torch.ones(8, 8, 1))
+    assert 0 < inside == overhanging
+
+
 @pytest.mark.parametrize("tags", [[], [0, 2]])
 def test_every_weight_gets_a_gradient_and_no_other_part_does(cfg, tags):
     model = make_model(cfg)
