@@ -30,7 +30,7 @@ def progress(items: Iterable[Any] | None, description: str, unit: str = "image",
     )
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], description: str = "") -> Iterator[Result]:
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
     """An item on each of torch's threads, which is faster than sharing every operator among them."""
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
