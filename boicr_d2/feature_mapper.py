@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import shutil
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from weak_d2.cache import Arrays, ImageCache, cache_root
 from weak_d2.data.dataset import Record
 from weak_d2.data.mapper import Inputs
 from weak_d2.errors import UserError
+from weak_d2.parallel import in_parallel, in_turn, runs_image_per_thread
 from weak_d2.precision import autocast, uses_bfloat16
-from weak_d2.progress import through_model
 
 from .mapper import DetectionMapper
 from .proposals.boxes import as_proposals
@@ -94,15 +94,15 @@ class FeatureMapper(DetectionMapper):
         super().fill_caches(records)
         missing = self.cache.missing([record["file_name"] for record in records])
         # On the same number of threads however few are missing, so that a resumed run has the very same features.
-        store = partial(through_model, self.cfg, self._store, fewest=0)
+        run = in_parallel if runs_image_per_thread(self.cfg) else in_turn
         if missing:
             images = len(missing) * comm.get_world_size()
-            needed = images * sum(store(missing[:1]))
+            needed = images * sum(run(self._store, missing[:1]))
             message = f"The features of {images} images will take about {needed / 1e6:,.0f} MB in {cache_root()}."
             if needed > shutil.disk_usage(self.cache.folder).free:
                 raise UserError(f"{message} That disk has too little room; $WEAK_D2_CACHE can name another folder.")
             logger.info("%s `boicr cache --clear` frees it.", message)
-        for _ in store(missing[1:], "Features"):
+        for _ in run(self._store, missing[1:], "Features"):
             pass
         comm.synchronize()
 

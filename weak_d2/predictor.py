@@ -10,8 +10,8 @@ from torch import nn
 from .images import ImageSource, read_image
 from .method import Method, Prediction
 from .model_file import load_model
+from .parallel import through_model
 from .precision import autocast
-from .progress import through_model
 
 PICTURE_SIDE = 1280
 

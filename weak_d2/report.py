@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from torch import nn
 
 from .files import write_text
 from .method import Method
+from .parallel import through_model
 from .predictor import Predictor
-from .progress import progress
 from .scores import Scores, Verdict
 
 PICTURE_SIDE = 360
@@ -51,9 +52,8 @@ def _plot(curves: dict[str, dict[int, float]]) -> str:
     figure = Figure((5 * len(panels), 3.2), layout="constrained")
     for axes, (title, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for name, points in lines.items():
-            axes.plot(
-                *zip(*sorted(points.items()), strict=True), label=name, lw=1, marker="." if len(points) < 20 else ""
-            )
+            steps, values = zip(*sorted(points.items()), strict=True)
+            axes.plot(steps, values, label=name, lw=1, marker="." if len(points) < 20 else "")
         axes.set(title=title, xlabel="step")
         axes.spines[["top", "right"]].set_visible(False)
         if len(lines) > 1:
@@ -62,11 +62,14 @@ def _plot(curves: dict[str, dict[int, float]]) -> str:
     return _data_url("png", content)
 
 
+def _picture(predictor: Predictor, file: str) -> str:
+    predictor.draw(file, PICTURE_SIDE)[1].save(content := io.BytesIO(), "JPEG", quality=80)
+    return _data_url("jpeg", content)
+
+
 def _choose_galleries(scores: Scores, size: int) -> dict[str, list[Verdict]]:
-    rated = sorted(
-        (verdict for verdict in scores.verdicts if verdict.quality is not None and verdict.tags),
-        key=lambda v: v.quality or 0,
-    )
+    rated = [verdict for verdict in scores.verdicts if verdict.quality is not None and verdict.tags]
+    rated.sort(key=lambda verdict: verdict.quality or 0)
     half = len(rated) // 2
     return {"Best predictions": rated[half:][::-1][:size], "Worst predictions": rated[:half][:size]}
 
@@ -82,10 +85,8 @@ def write_report(
     verdicts = {v.file: v for v in reviewed + [v for scores in results.values() for v in scores.verdicts]}
     doubted = sorted((v for v in verdicts.values() if v.doubt > MIN_DOUBT), key=lambda v: -v.doubt)[:size]
     shown = doubted + [verdict for each in galleries.values() for gallery in each.values() for verdict in gallery]
-    predictor, pictures = Predictor(method, cfg, model), {}
-    for file in progress(dict.fromkeys(verdict.file for verdict in shown), "Drawing the report"):
-        predictor.draw(file, PICTURE_SIDE)[1].save(content := io.BytesIO(), "JPEG", quality=80)
-        pictures[file] = _data_url("jpeg", content)
+    files = list(dict.fromkeys(verdict.file for verdict in shown))
+    pictures = through_model(cfg, partial(_picture, Predictor(method, cfg, model)), files, "Drawing the report")
     context: dict[str, Any] = {
         "cfg": cfg,
         "title": folder.resolve().name,
@@ -94,7 +95,7 @@ def write_report(
         "galleries": galleries,
         "doubted": doubted,
         "reviewed": len(verdicts),
-        "pictures": pictures,
+        "pictures": dict(zip(files, pictures, strict=True)),
     }
     template = jinja2.Template(Path(__file__).with_name("report.html.jinja").read_text("utf-8"), autoescape=True)
     write_text(folder / "report.html", template.render(context))

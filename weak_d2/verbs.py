@@ -20,8 +20,8 @@ from .images import find_images
 from .launch import launch
 from .method import Method, Prediction
 from .model_file import load_model
+from .parallel import through_model
 from .predictor import Predictor
-from .progress import through_model
 from .scores import Scores
 from .training import train
 

@@ -13,7 +13,7 @@ from torch import nn
 from weak_d2.cache import ImageCache
 from weak_d2.errors import UserError
 from weak_d2.images import ImageSource, read_image
-from weak_d2.progress import in_parallel
+from weak_d2.parallel import in_parallel
 
 from .boxes import as_proposals
 

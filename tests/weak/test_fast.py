@@ -1,11 +1,15 @@
 """Each fast path against torch's own operator, gradients included."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, random_boxes
+from helpers import ROOT, assert_near, losses_of, make_cfg, make_inputs, make_model, random_boxes
 from torch import nn
 
 from benchmarks.plain import make_plain
@@ -141,3 +145,18 @@ def test_the_classifier_predicts_as_its_plain_twin(birds):
 def test_buffers_are_whole_and_aligned(dtype):
     buffers = [empty(rows, 3, dtype=dtype) for rows in range(1, 40)]
     assert {buffer.data_ptr() % 64 for buffer in buffers} == {0}
+
+
+def test_threads_may_share_the_kernels_without_openmp():
+    program = """
+import torch
+from weak_d2.fast.roi_pool import roi_pool
+from weak_d2.parallel import in_parallel
+
+torch.set_num_threads(3)
+features, boxes = torch.rand(1, 128, 30, 30), torch.tensor([[0.0, 0, 200, 200]] * 50)
+first, *others = in_parallel(lambda _: roi_pool(features, boxes, 7, 8), range(60))
+assert all(torch.equal(first, each) for each in others)
+"""
+    environment = os.environ | {"NUMBA_THREADING_LAYER": "workqueue"}
+    subprocess.run([sys.executable, "-c", program], env=environment, cwd=ROOT, check=True)

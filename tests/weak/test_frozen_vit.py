@@ -1,19 +1,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import TINY_LAPTOP, assert_near, make_cfg, make_model, method_object
-from PIL import Image
+from helpers import TINY_LAPTOP, assert_near, make_cfg, make_model
 
 from weak_d2.frozen_vit import attend_head_by_head
-from weak_d2.predictor import Predictor
-
-
-@pytest.fixture
-def three_threads():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(3)
-    yield
-    torch.set_num_threads(threads)
 
 
 def test_attention_head_by_head_is_attention():
@@ -34,15 +24,3 @@ def test_keys_and_attention_are_the_last_blocks(data, bfloat16):
         maps = backbone(images)
     assert_near(maps["keys"].flatten(2), keys.mT.flatten(1, 2)[..., 1:], 0.02 if bfloat16 else 0.001)
     assert_near(maps["attention"].flatten(1), attention[:, 1:] * 7, 0.02 if bfloat16 else 0.001)
-
-
-@pytest.mark.usefixtures("three_threads")
-def test_images_predicted_at_once_give_what_each_gives_alone(method, data, toys):
-    cfg = make_cfg(method, data[method], {"BOICR.KEEP_SCORE": 0} if method == "boicr" else {}, TINY_LAPTOP[method])
-    predictor = Predictor(method_object(method), cfg, make_model(cfg))
-    with Image.open(toys / "000.png") as undecoded:
-        images = [undecoded] * 3 + sorted(toys.glob("*.png"))
-        together = predictor(images)
-        assert torch.get_num_threads() == 3
-        torch.set_num_threads(1)
-        assert together == [predictor(image) for image in images]

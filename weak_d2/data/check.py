@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from ..errors import UserError, some_of
 from ..images import read_image
-from ..progress import in_parallel
+from ..parallel import in_parallel
 from .catalog import raise_problems
 from .dataset import Dataset, Record
 

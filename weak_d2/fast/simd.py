@@ -6,6 +6,7 @@ Nothing here checks bounds: `load` and `store` touch `WIDTH` consecutive floats 
 import math
 from collections.abc import Callable
 from functools import wraps
+from threading import Lock
 from typing import Any
 
 import numba
@@ -21,6 +22,7 @@ _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 # A second thread pool would compete with torch's OpenMP threads, which spin while they wait.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+_ONE_AT_A_TIME = Lock()  # Numba's last resort, its workqueue, aborts the process if two threads enter it.
 
 
 class _VectorType(types.Type):
@@ -46,7 +48,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     def run(*args: Any) -> None:
         threads = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        compiled(*(arg.detach().numpy() if isinstance(arg, torch.Tensor) else arg for arg in args))
+        with _ONE_AT_A_TIME:
+            compiled(*(arg.detach().numpy() if isinstance(arg, torch.Tensor) else arg for arg in args))
         if torch.get_num_threads() != threads:  # Numba's first launch resets OpenMP's count.
             torch.set_num_threads(threads)
 

@@ -1,0 +1,52 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from helpers import TINY_LAPTOP, make_cfg, make_model, method_object
+from PIL import Image
+
+from weak_d2.evaluation import evaluate
+from weak_d2.parallel import LOOK_AHEAD, in_parallel
+from weak_d2.predictor import Predictor
+
+
+@pytest.fixture(autouse=True)
+def three_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_workers_have_one_thread_each_and_the_program_keeps_its_own():
+    for threads in in_parallel(lambda _: torch.get_num_threads(), range(100)):
+        with ThreadPoolExecutor(1) as newcomer:
+            assert (threads, newcomer.submit(torch.get_num_threads).result()) == (1, 3)
+
+
+def test_work_does_not_run_far_ahead_of_its_results():
+    done = []
+    for index, _ in enumerate(in_parallel(done.append, range(1000))):
+        assert len(done) <= index + 3 * LOOK_AHEAD
+    assert len(done) == 1000
+
+
+def test_images_predicted_at_once_give_what_each_gives_alone(method, data, toys):
+    cfg = make_cfg(method, data[method], {"BOICR.KEEP_SCORE": 0} if method == "boicr" else {}, TINY_LAPTOP[method])
+    predictor = Predictor(method_object(method), cfg, make_model(cfg))
+    with Image.open(toys / "000.png") as undecoded:
+        images = [undecoded] * 3 + sorted(toys.glob("*.png"))
+        together = predictor(images)
+        assert torch.get_num_threads() == 3
+        torch.set_num_threads(1)
+        assert together == [predictor(image) for image in images]
+
+
+def test_images_scored_at_once_give_what_they_give_in_turn(method, data):
+    cfg = make_cfg(method, data[method], config=TINY_LAPTOP[method])
+    model = make_model(cfg)
+    together = evaluate(method_object(method), cfg, model, cfg.DATASETS.TEST[0]).scores
+    cfg.WEAK.IMAGE_PER_THREAD = False
+    torch.set_num_threads(1)
+    assert together == evaluate(method_object(method), cfg, model, cfg.DATASETS.TEST[0]).scores
+    assert model.training
