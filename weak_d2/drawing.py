@@ -1,10 +1,13 @@
 """Boxes, captions and heat maps on pictures."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
+from string import digits
 
 import numpy as np
 from matplotlib import colormaps, font_manager
+from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont
 
 COLOURS = ("#e6194b", "#3cb44b", "#4363d8", "#f58231", "#911eb4", "#008080", "#f032e6", "#9a6324", "#808000", "#000075")
@@ -12,8 +15,24 @@ MIN_SIDE = 320
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(font_manager.findfont("DejaVu Sans"), size)
+def font_file(letters: frozenset[str]) -> str:
+    """DejaVu Sans, unless another installed font has more of the letters, as for Chinese or Thai."""
+
+    def missing(file: str) -> int:
+        font = FT2Font(file)
+        return sum(not font.get_char_index(ord(letter)) for letter in letters)
+
+    usual = font_manager.findfont("DejaVu Sans")
+    if not missing(usual):
+        return usual
+    plain = (font for font in font_manager.fontManager.ttflist if font.style == "normal" and font.weight == 400)
+    others = sorted(font.fname for font in plain if "Last Resort" not in font.name and os.path.exists(font.fname))
+    return min([usual, *others], key=missing)
+
+
+@cache
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
 
 
 class Canvas:
@@ -27,14 +46,14 @@ class Canvas:
 
     def box(self, box: Sequence[float], colour: str, caption: str = "") -> None:
         x0, y0, x1, y1 = (coordinate * self._scale for coordinate in box)
-        ImageDraw.Draw(self.image).rectangle(
-            (x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=self._line
-        )
+        corners = x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)
+        ImageDraw.Draw(self.image).rectangle(corners, outline=colour, width=self._line)
         if caption:
             self.caption(caption, colour, x0, y0)
 
     def caption(self, text: str, colour: str = "black", x: float = 0, y: float = 0) -> None:
-        font, text = _font(6 * self._line), " ".join(text.split())
+        text = " ".join(text.split())
+        font = _font(font_file(frozenset(text).difference(digits)), 6 * self._line)
         width = font.getlength(text) + 6
         x = max(0, min(x, self.image.width - width))
         pen = ImageDraw.Draw(self.image)
@@ -43,10 +62,9 @@ class Canvas:
 
     def heat(self, values: np.ndarray) -> None:
         """Blend in a map of values from 0 to 1 that covers the whole image."""
-        smooth = np.asarray(
-            Image.fromarray(values.astype(np.float32)).resize(self.image.size, Image.Resampling.BILINEAR)
-        )
-        self.image = Image.blend(self.image, Image.fromarray(colormaps["jet"](smooth, bytes=True)[..., :3]), 0.45)
+        smooth = Image.fromarray(values.astype(np.float32)).resize(self.image.size, Image.Resampling.BILINEAR)
+        colours = colormaps["jet"](np.asarray(smooth), bytes=True)[..., :3]
+        self.image = Image.blend(self.image, Image.fromarray(colours), 0.45)
 
 
 def side_by_side(images: Sequence[Image.Image], gap: int = 4) -> Image.Image:
