@@ -52,7 +52,6 @@ def over_whole_image(attention: Tensor, frame: Tensor, width: int, height: int, 
     x0, y0, x1, y1 = (frame * scale).round().long().tolist()
     whole = torch.zeros(max(round(height * scale), y0 + 1, y1), max(round(width * scale), x0 + 1, x1))
     size = max(y1 - y0, 1), max(x1 - x0, 1)
-    whole[y0 : y0 + size[0], x0 : x0 + size[1]] = F.interpolate(
-        to_unit_range(attention)[None, None], size, mode="bilinear"
-    )[0, 0]
+    seen = F.interpolate(to_unit_range(attention)[None, None], size, mode="bilinear")[0, 0]
+    whole[y0 : y0 + size[0], x0 : x0 + size[1]] = seen
     return whole.numpy()

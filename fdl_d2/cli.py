@@ -4,6 +4,5 @@ from weak_d2.cli import CommandLine
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return CommandLine(
-        "fdl", "Learn to tell near-identical classes apart, and see by which parts.", "fdl_dinov2_s"
-    ).main(argv)
+    cli = CommandLine("fdl", "Learn to tell near-identical classes apart, and see by which parts.", "fdl_dinov2_s")
+    return cli.main(argv)

@@ -21,7 +21,7 @@ def add_fdl_config(cfg: CfgNode) -> None:
     fdl.RPN_CHANNELS = 128
     # These three need a frozen ViT.
     fdl.ATTENTION_PRIOR = 0.0  # Adds to an anchor's score for the backbone's attention that it holds.
-    fdl.CLASS_TOKEN = False  # The heads read the class token, not the mean of the last map.
+    fdl.CLASS_TOKEN = False  # The heads read the class token, not the mean of the last map that Grad-CAM takes.
     fdl.WHITEN = False  # See `Whitening`.
     fdl.DROPOUT = 0.5
     fdl.TEMPERATURE = 10.0

@@ -70,10 +70,8 @@ class ClassificationEvaluator(Evaluator):
             true, said = self.classes[record["tags"][0]], self.classes[answer.top5[0]]
             by_class[true].append(row)
             answers.append({"file": record["file_name"], "true": true, "predicted": said})
-            doubt, reason = (
-                answer.top_probability - answer.true_probability,
-                f"taken for {said} at {answer.top_probability:.2f}",
-            )
+            doubt = answer.top_probability - answer.true_probability
+            reason = f"taken for {said} at {answer.top_probability:.2f}"
             verdicts.append(Verdict(record["file_name"], [true], answer.true_probability, doubt, reason))
         if self.output_dir:
             write_json(self.output_dir / "answers.json", answers)

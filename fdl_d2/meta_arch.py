@@ -82,7 +82,7 @@ class FDL(ImageModel):
             closer = self.backbone(crop_regions(images, boxes * images.shape[2], self.settings.REGION_SIZE))
             vectors = torch.cat([vectors, self._pool(closer).unflatten(0, boxes.shape[:2])], dim=1)
         if not self.training:
-            attention = self.attention_map(features, self.object_head.weight).float()
+            attention = self.attention_map(features, self._class_weights()).float()
             return self._outputs(frames, *self._classify(vectors, proposals), attention)
         labels = torch.tensor([inputs["tags"][0] for inputs in batched_inputs]).to(self.device, non_blocking=True)
         if self.whitening:
@@ -95,10 +95,8 @@ class FDL(ImageModel):
 
     def _crop(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The network's input, at `DETAIL` times its resolution, and the box of the original image that it shows."""
-        image, resized, side = (
-            inputs["image"],
-            *(self.settings[key] * self.settings.DETAIL for key in ("RESIZE", "CROP")),
-        )
+        image, detail = inputs["image"], self.settings.DETAIL
+        resized, side = self.settings.RESIZE * detail, self.settings.CROP * detail
         full_height, width = inputs.get("height", image.shape[1]), inputs.get("width", image.shape[2])
         height = max(full_height - inputs.get("banner", 0), 1)
         image = image[:, : max(round(image.shape[1] * height / full_height), 1)]
@@ -110,6 +108,11 @@ class FDL(ImageModel):
 
     def _pool(self, features: dict[str, Tensor]) -> Tensor:
         return features[CLASS_TOKEN if self.settings.CLASS_TOKEN else FEATURES].mean((2, 3))
+
+    def _class_weights(self) -> Tensor:
+        """(C, D): the gradient of the object head's logits with respect to the pooled vector."""
+        weights = self.object_head.weight
+        return weights @ self.whitening.projection.T if self.whitening else weights
 
     def _classify(self, vectors: Tensor, proposals: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Regions | None]:
         """The three heads, on (N, 1 + M, D) vectors: the whole image's, then its regions', best first."""

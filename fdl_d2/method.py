@@ -30,14 +30,12 @@ class Fdl(Method):
         top5 = [{"label": cfg.WEAK.CLASSES[label], "score": score} for label, score in zip(labels, scores, strict=True)]
         attention, frame = output["attention"][labels[0]], output["frame"]
         parts = zip(output["part_boxes"], output["part_scores"].tolist(), strict=True)
+        heat = over_whole_image(attention, frame, width, height, ATTENTION_SIDE)
         return top5[0] | {
             "top5": top5,
             "parts": [{"box": rounded(box), "score": score} for box, score in parts],
             "object_box": rounded(object_box(attention, frame, output["attention_threshold"])),
-            "attention": over_whole_image(attention, frame, width, height, ATTENTION_SIDE)
-            .astype(float)
-            .round(2)
-            .tolist(),
+            "attention": heat.astype(float).round(2).tolist(),
         }
 
     def draw(self, cfg: CfgNode, image: Image.Image, prediction: Prediction) -> Image.Image:

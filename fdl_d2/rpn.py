@@ -25,9 +25,9 @@ GRID = INPUT_SIDE // STRIDE
 
 
 def _on_grid(maps: Tensor) -> Tensor:
-    return (
-        maps if maps.shape[2:] == (GRID, GRID) else F.interpolate(maps.float(), GRID, mode="bilinear", antialias=True)
-    )
+    if maps.shape[2:] == (GRID, GRID):
+        return maps
+    return F.interpolate(maps.float(), GRID, mode="bilinear", antialias=True)
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()

@@ -73,3 +73,16 @@ def test_the_foreground_spreads_from_the_attended_patch_to_its_like():
 def test_these_parts_are_refused_on_a_cnn(birds, setting):
     with pytest.raises(UserError, match="FrozenViT"):
         make_model(make_cfg("fdl", birds, setting))
+
+
+def test_grad_cam_goes_through_the_whitening(birds):
+    settings = {"FDL.CLASS_TOKEN": False, "FDL.ATTENTION_MAP": "grad_cam", "FDL.DETAIL": 1}
+    cfg = make_cfg("fdl", birds, settings, TINY_LAPTOP["fdl"])
+    model, seen = make_model(cfg).eval(), []
+    torch.nn.init.normal_(model.object_head.weight)
+    model.whitening.projection.normal_()
+    model.backbone.register_forward_hook(lambda module, images, maps: seen.append(maps["features"]))
+    attention = model(make_inputs(cfg, model, 1, is_train=False))[0]["attention"]
+    features = seen[0].requires_grad_()
+    (gradient,) = torch.autograd.grad(model.object_head(model.whitening(features.mean((2, 3))))[0, 1], features)
+    assert_near(attention[1], (gradient.sum((2, 3), keepdim=True) * features).sum(1).relu()[0])
