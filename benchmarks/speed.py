@@ -43,7 +43,7 @@ class Work(NamedTuple):
     batches: int = 2
     batch_size: int = 2
     our_settings: str = ""
-    warm_up: bool = True
+    warm_ups: int = 1  # Batches that are run before the clock starts.
 
     def scores(self, output: dict[str, Any]) -> torch.Tensor:
         """What the two sides must agree on in a prediction."""
@@ -54,10 +54,10 @@ class Work(NamedTuple):
 
 WORK = {
     **{f"boicr_train_{side}": Work("boicr_vgg16", True, f"INPUT.MIN_SIZE_TRAIN {side}") for side in (480, 688, 1200)},
-    "boicr_20_steps": Work("boicr_vgg16", True, "INPUT.MIN_SIZE_TRAIN 480 SOLVER.BASE_LR 0.001", 20, 1),
+    "boicr_20_steps": Work("boicr_vgg16", True, "INPUT.MIN_SIZE_TRAIN 480 SOLVER.BASE_LR 0.001", 20, 1, warm_ups=0),
     "boicr_one_view": Work("boicr_vgg16", False, "TEST.AUG.ENABLED False"),
-    "boicr_ten_views": Work("boicr_vgg16", False, "", 1, 1, warm_up=False),
-    "fdl_train": Work("fdl_resnet50", True, "FDL.DROPOUT 0", batch_size=4),
+    "boicr_ten_views": Work("boicr_vgg16", False, "", 1, 1, warm_ups=0),
+    "fdl_train": Work("fdl_resnet50", True, "FDL.DROPOUT 0", 3, 4),
     "fdl_predict": Work("fdl_resnet50", False, "", batch_size=4),
     "fdl_whole_image": Work("fdl_resnet50", False, "", batch_size=4, our_settings="FDL.WHOLE_IMAGE True"),
 }
@@ -114,7 +114,7 @@ def measure(name: str, plain: bool, overrides: list[str]) -> Result:
 
     on_gpu = cfg.MODEL.DEVICE != "cpu"
     batches = [records[start : start + work.batch_size] for start in range(0, len(records), work.batch_size)]
-    for batch in batches * 2 if on_gpu else [records[:1]] * work.warm_up:
+    for batch in batches * 2 if on_gpu else batches[: work.warm_ups]:
         run(batch)
     if on_gpu:
         torch.cuda.synchronize()

@@ -78,12 +78,11 @@ def build_with_weights(cfg: CfgNode, weights: Weights, origin: Path) -> nn.Modul
     with SkipInitialisation():
         model = build_new_model(blank)
     wanted = model.state_dict()
+    shared = wanted.keys() & weights.keys()
     faults = {
         "missing": wanted.keys() - weights.keys(),
         "unexpected": weights.keys() - wanted.keys(),
-        "of another shape": {
-            name for name in wanted.keys() & weights.keys() if wanted[name].shape != weights[name].shape
-        },
+        "of another shape": {name for name in shared if wanted[name].shape != weights[name].shape},
     }
     if any(faults.values()):
         details = "; ".join(f"{fault}: {some_of(sorted(names), 3)}" for fault, names in faults.items() if names)

@@ -90,11 +90,8 @@ class ContextBoxFeatures(BoxFeatures):
     def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
         super().__init__()
         head, self.in_features = cfg.MODEL.ROI_BOX_HEAD, cfg.MODEL.ROI_HEADS.IN_FEATURES
-        self.stride, self.bins, self.width = (
-            input_shape[self.in_features[0]].stride,
-            head.POOLER_RESOLUTION,
-            head.FC_DIM,
-        )
+        self.stride = input_shape[self.in_features[0]].stride
+        self.bins, self.width = head.POOLER_RESOLUTION, head.FC_DIM
         self.dropout = nn.Dropout(cfg.BOICR.DROPOUT)
         self.projection = nn.Linear(sum(input_shape[name].channels for name in self.in_features), head.CONV_DIM)
         self.hidden = nn.Linear((self.bins**2 + 4) * head.CONV_DIM, self.width)

@@ -30,3 +30,8 @@ def agent_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 def distillation_scores(agent_scores: Tensor) -> Tensor:
     """Eq. 6: the mean of the K agents' (K, R, C) scores."""
     return agent_scores.mean(0)
+
+
+def mean_losses(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Each loss as a mean over images."""
+    return {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}

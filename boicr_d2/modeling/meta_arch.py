@@ -21,7 +21,7 @@ from weak_d2.errors import UserError
 from weak_d2.image_model import ImageModel
 
 from ..proposals.boxes import boxes_or_whole_image
-from .roi_heads import mean_losses
+from .losses import mean_losses
 from .views import list_views
 
 
@@ -82,13 +82,11 @@ class BoostedOICR(ImageModel):
 
     def _losses(self, inputs: Inputs) -> dict[str, Tensor]:
         features = self._given_features(inputs) or self.features_of(inputs["image"])
-        proposals = self._usable(
-            inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)
-        )
+        proposals = inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)
+        proposals = self._usable(proposals)
         if len(proposals) > self.max_proposals:
-            proposals = proposals[
-                torch.from_numpy(generator_for(inputs).permutation(len(proposals))[: self.max_proposals])
-            ]
+            chosen = generator_for(inputs).permutation(len(proposals))[: self.max_proposals]
+            proposals = proposals[torch.from_numpy(chosen)]
         target = Instances(proposals.image_size, gt_classes=torch.tensor(inputs["tags"], dtype=torch.long))
         return self.roi_heads(None, features, [proposals], [target])[1]
 

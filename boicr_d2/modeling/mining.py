@@ -6,9 +6,11 @@ tags. It returns the seeds: proposal `rows[i]` stands for an object of tag `colu
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.utils.registry import Registry
 from torch import Tensor
 from torchvision.ops import box_iou
@@ -36,6 +38,22 @@ class Supervision(NamedTuple):
 def adaptive_lambda(step: int, last_step: int, l_b: float, final: float = 0.5) -> float:
     """Eq. 7."""
     return final * math.log1p(step / l_b) / math.log1p(last_step / l_b)
+
+
+@dataclass
+class ThresholdSchedule:
+    """lambda and lambda_ign at each step, from the `BOICR` config node."""
+
+    settings: CfgNode
+    last_step: int
+
+    def __call__(self, step: int) -> Thresholds:
+        settings = self.settings
+        positive = settings.LAMBDA
+        if settings.ADAPTIVE_LAMBDA:
+            positive = adaptive_lambda(step, self.last_step, settings.L_B, settings.LAMBDA)
+        ignore = settings.LAMBDA_MAX - positive if settings.ADAPTIVE_LAMBDA_IGN else settings.LAMBDA_IGN  # Eq. 8
+        return Thresholds(positive, min(ignore, positive) if settings.POSITIVES_FIRST else ignore)
 
 
 @MINER_REGISTRY.register()

@@ -4,7 +4,6 @@ Shapes: R proposals, C classes, A agents (the distillation agent, if there is on
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -21,8 +20,8 @@ from weak_d2.errors import UserError
 
 from ..proposals.boxes import boxes_or_whole_image
 from .box_features import BOX_FEATURES_REGISTRY, BoxFeatures
-from .losses import agent_loss, distillation_scores, image_loss
-from .mining import MINER_REGISTRY, Miner, Supervision, Thresholds, adaptive_lambda, supervise
+from .losses import agent_loss, distillation_scores, image_loss, mean_losses
+from .mining import MINER_REGISTRY, Miner, Supervision, Thresholds, ThresholdSchedule, supervise
 from .patch_boxes import PatchBoxes
 from .regression import BoxRegressor
 from .selection import Selection, vote
@@ -34,22 +33,6 @@ class Outputs(NamedTuple):
     vectors: Tensor  # (R, width)
     lesson: Lesson
     logits: Tensor  # (A, R, C + 1)
-
-
-@dataclass
-class ThresholdSchedule:
-    """lambda and lambda_ign at each step, from the `BOICR` config node."""
-
-    settings: CfgNode
-    last_step: int
-
-    def __call__(self, step: int) -> Thresholds:
-        settings = self.settings
-        positive = settings.LAMBDA
-        if settings.ADAPTIVE_LAMBDA:
-            positive = adaptive_lambda(step, self.last_step, settings.L_B, settings.LAMBDA)
-        ignore = settings.LAMBDA_MAX - positive if settings.ADAPTIVE_LAMBDA_IGN else settings.LAMBDA_IGN  # Eq. 8
-        return Thresholds(positive, min(ignore, positive) if settings.POSITIVES_FIRST else ignore)
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -135,9 +118,8 @@ class BoostedOICRHeads(nn.Module):
         vectors = self.box_features(features, boxes)
         lesson = self.teacher(features, boxes, vectors)
         logits = self.agents(vectors) if self.agents else vectors[:, :0]
-        logits = (
-            logits.float().unflatten(1, (self.refinements + self.distillation, self.num_classes + 1)).transpose(0, 1)
-        )
+        shape = self.refinements + self.distillation, self.num_classes + 1
+        logits = logits.float().unflatten(1, shape).transpose(0, 1)
         if lesson.evidence is not None:
             logits = logits + nn.functional.pad(lesson.evidence, (0, 1))
         return Outputs(boxes, vectors, lesson, logits)
@@ -148,6 +130,9 @@ class BoostedOICRHeads(nn.Module):
 
     def _mean_scores(self, outputs: Outputs) -> Tensor:
         return self._agent_scores(outputs.lesson, outputs.logits).mean(0) if self.agents else outputs.lesson.box_scores
+
+    def _regressed(self, vectors: Tensor, boxes: Tensor) -> Tensor:
+        return self.regressor(vectors, boxes) if self.regressor else boxes
 
     def _image_losses(self, features: dict[str, Tensor], boxes: Tensor, target: Instances) -> dict[str, Tensor]:
         # Sizes are worked out where the proposals are, the CPU as a rule, so that a GPU is not waited for.
@@ -166,7 +151,7 @@ class BoostedOICRHeads(nn.Module):
         """The boxes, scores and maps of the seeds that all agents together give, placed as detections are."""
         boxes, scores = outputs.boxes, self._mean_scores(outputs)
         rows, columns = self.miner(boxes, scores[:, tags]) if len(tags) else (tags, tags)
-        moved = clip_boxes_to_image(self.regressor(outputs.vectors, boxes) if self.regressor else boxes, size)
+        moved = clip_boxes_to_image(self._regressed(outputs.vectors, boxes), size)
         classes, maps = tags[columns], outputs.lesson.maps
         assert maps is not None
         return vote(moved[rows], classes, moved, scores), scores[rows, classes], maps[..., classes]
@@ -195,22 +180,15 @@ class BoostedOICRHeads(nn.Module):
             return [Supervision(background, boxes.new_full((len(boxes),), self.negative_weight), boxes)] * len(logits)
         scores = self._agent_scores(lesson, logits[: self.refinements])
         teachers = [lesson.box_scores, *scores][: self.refinements] + [distillation_scores(scores)] * self.distillation
-        return [
-            supervise(boxes, teacher, tags, self.miner, self.thresholds(step), self.balanced) for teacher in teachers
-        ]
+        thresholds = self.thresholds(step)
+        return [supervise(boxes, teacher, tags, self.miner, thresholds, self.balanced) for teacher in teachers]
 
     def score(self, features: dict[str, Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Each proposal's final box (R, 4) and scores (R, C), in one view of an image."""
         features, boxes = dict(features), boxes.to(next(iter(features.values())).device)
         distinct, places = self.box_features.find_distinct(boxes)
         outputs = self._run(features, boxes[distinct])
-        scores = self._mean_scores(outputs)[places]
-        if self.regressor:
-            boxes = self.regressor(outputs.vectors[places], boxes)
+        boxes, scores = self._regressed(outputs.vectors[places], boxes), self._mean_scores(outputs)[places]
         if self.patch_boxes:
             scores = scores * self.patch_boxes(features, boxes, outputs.lesson.maps)
         return boxes, scores
-
-
-def mean_losses(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}

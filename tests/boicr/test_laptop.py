@@ -17,11 +17,9 @@ from boicr_d2.proposals.clusters import merge_clusters
 from weak_d2 import UserError, register_data
 from weak_d2.frozen_vit import FrozenViT
 
-TINY_VIT = TINY_LAPTOP["boicr"]
-
 
 def laptop_cfg(data, settings=None):
-    return make_cfg("boicr", data, settings, TINY_VIT)
+    return make_cfg("boicr", data, settings, TINY_LAPTOP["boicr"])
 
 
 def plain_clusters(vectors, power):
@@ -160,13 +158,13 @@ def test_cached_features_give_what_the_model_computes(data):
 
 def test_a_run_with_corrected_tags_skips_the_backbone(toys, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("WEAK_D2_CACHE", str(tmp_path / "cache"))
-    assert run_cli("boicr", "train", toys / "tags.csv", "-o", tmp_path / "first", "--config", TINY_VIT) == 0
+    assert run_cli("boicr", "train", toys / "tags.csv", "-o", tmp_path / "first", "--config", TINY_LAPTOP["boicr"]) == 0
     assert "will take about" in capsys.readouterr().err
     assert Detector.load(tmp_path / "first", "BOICR.KEEP_SCORE", "0")(toys / "001.png")["detections"]
     copy = shutil.copytree(toys, tmp_path / "copy")
     (copy / "tags.csv").write_text((toys / "tags.csv").read_text().replace("star", "sun"))
     monkeypatch.setattr(FrozenViT, "forward", pytest.fail)
-    options = "--config", TINY_VIT, "WEAK.GALLERY_SIZE", 0
+    options = "--config", TINY_LAPTOP["boicr"], "WEAK.GALLERY_SIZE", 0
     assert run_cli("boicr", "train", copy / "tags.csv", "-o", tmp_path / "second", *options) == 0
 
 

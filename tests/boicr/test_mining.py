@@ -5,8 +5,7 @@ from helpers import make_cfg, random_boxes
 from torchvision.ops import box_iou
 
 from boicr_d2.modeling.losses import image_loss, two_stream_scores
-from boicr_d2.modeling.mining import MINER_REGISTRY, Thresholds, best_box, supervise
-from boicr_d2.modeling.roi_heads import ThresholdSchedule
+from boicr_d2.modeling.mining import MINER_REGISTRY, Thresholds, ThresholdSchedule, best_box, supervise
 
 
 def random_image(seed):

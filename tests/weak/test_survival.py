@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -160,6 +161,24 @@ def test_two_processes_give_the_result_of_one(method, launcher, flags, data, tmp
     assert capsys.readouterr().out.strip() in scores
     for name, tensor in weights(tmp_path / "one").items():
         assert_near(weights(tmp_path / "two")[name], tensor)
+
+
+def test_two_machines_need_no_shared_folder(toys, tmp_path, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    data, config = toys / "boxes.json", ["--config-file", str(TINY_LAPTOP["boicr"])]
+    settings = {"DATASETS.TEST": data, "SOLVER.OPTIMIZER": "SGD", "BOICR.DROPOUT": 0, "WEAK.PRECISION": "float32"}
+    machines = []
+    for rank in "01":
+        flags = *config, "--num-machines", "2", "--machine-rank", rank, "--dist-url", url
+        command = arguments("boicr", data, tmp_path / rank, settings, *flags)
+        machines.append(start(command, WEAK_D2_CACHE=str(tmp_path / f"cache{rank}")))
+    assert train_net.main(arguments("boicr", data, tmp_path / "one", settings, *config)) == 0
+    printed = [machine.communicate(timeout=200) for machine in machines]
+    assert [machine.returncode for machine in machines] == [0, 0], printed
+    assert capsys.readouterr().out.strip() in printed[0][0]
+    assert not (tmp_path / "1").exists()
+    torch.testing.assert_close(weights(tmp_path / "0"), weights(tmp_path / "one"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the processes in /proc")
