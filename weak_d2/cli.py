@@ -3,14 +3,13 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from . import __version__
 from .errors import UserError
-from .lazy import NO_DETECTRON2
+from .lazy import NO_DETECTRON2, import_quickly
 from .logs import exit_status, log_to_terminal
 
 DATA_HELP = "PATH[:SPLIT]: class folders, a CSV of files and tags, VOC, COCO, YOLO or a known benchmark"
@@ -71,7 +70,7 @@ class CommandLine:
             if find_spec("detectron2") is None:
                 raise UserError(NO_DETECTRON2)
             log_to_terminal()
-            method = import_module(f"{self.name}_d2.method").METHOD
-            return getattr(import_module(args.module), f"run_{verb.verb}")(method, args)
+            method = import_quickly(f"{self.name}_d2.method", freeze=True).METHOD
+            return getattr(import_quickly(args.module, freeze=True), f"run_{verb.verb}")(method, args)
 
         return exit_status(run)
