@@ -14,7 +14,7 @@ from detectron2.utils import comm
 
 from weak_d2.cache import Arrays, ImageCache, cache_root
 from weak_d2.data.dataset import Record
-from weak_d2.data.mapper import Inputs
+from weak_d2.data.mapper import Inputs, seeded_by
 from weak_d2.errors import UserError
 from weak_d2.parallel import in_parallel, in_turn, runs_image_per_thread
 from weak_d2.precision import autocast, uses_bfloat16
@@ -113,7 +113,9 @@ class FeatureMapper(DetectionMapper):
         if "proposal_boxes" in inputs:
             boxes = inputs.pop("proposal_boxes") * ([size[1] / width, size[0] / height] * 2)
         maps = {name: torch.from_numpy(values) for name, values in arrays.items()}
-        if self.mirrors and np.random.rand() < 0.5:
+        with seeded_by(record):
+            mirrored = self.mirrors and np.random.rand() < 0.5
+        if mirrored:
             boxes = T.HFlipTransform(size[1]).apply_box(boxes)
             maps = {name: values.flip(1) for name, values in maps.items()}
         features = {name: values.permute(2, 0, 1)[None] for name, values in maps.items()}

@@ -15,6 +15,7 @@ from .backbones import FEATURES, create_timm_model
 from .errors import UserError
 
 KEYS, ATTENTION, CLASS_TOKEN = "keys", "attention", "class_token"
+CPU_PATCHES = 2048  # In one pass. Larger buffers are fetched from the system anew, page by page, in every layer.
 
 
 def attend_head_by_head(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -72,6 +73,13 @@ class FrozenViT(Backbone):
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        at_once = max(CPU_PATCHES * self.patch**2 // images[0, 0].numel(), 1) if images.is_cpu else len(images)
+        parts = [self._maps(part) for part in images.split(at_once)]
+        # Rounded to the precision of the cache, so that a result does not depend on what was cached.
+        return {name: torch.cat([part[name] for part in parts]).half().float().permute(0, 3, 1, 2) for name in parts[0]}
+
+    def _maps(self, images: Tensor) -> dict[str, Tensor]:
+        """As (N, H, W, C)."""
         last: Any = self.network.blocks[-1].attn
         with _Attention(last.qkv) as projected:
             tokens = self.network.forward_features(images)
@@ -80,6 +88,4 @@ class FrozenViT(Backbone):
         grid = [-(-side // self.patch) for side in images.shape[2:]]
         rows = {FEATURES: tokens, KEYS: keys.flatten(2), ATTENTION: attention * tokens.shape[1]}
         maps = {name: each[:, self.network.num_prefix_tokens :].unflatten(1, grid) for name, each in rows.items()}
-        maps[CLASS_TOKEN] = tokens[:, None, :1]
-        # Rounded to the precision of the cache, so that a result does not depend on what was cached.
-        return {name: each.half().float().permute(0, 3, 1, 2) for name, each in maps.items()}
+        return maps | {CLASS_TOKEN: tokens[:, None, :1]}

@@ -16,7 +16,8 @@ Result = TypeVar("Result")
 LOOK_AHEAD = 16  # Items for each thread: enough to get past a slow one, and few enough to bound the memory.
 
 
-def _single_threaded_workers(count: int) -> ThreadPoolExecutor:
+def single_threaded_workers() -> ThreadPoolExecutor:
+    count = torch.get_num_threads()
     pool, all_started = ThreadPoolExecutor(count), Barrier(count)
 
     def start(_: int) -> None:
@@ -30,12 +31,11 @@ def _single_threaded_workers(count: int) -> ThreadPoolExecutor:
 
 
 def _results(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    threads = torch.get_num_threads()
-    pool, pending = _single_threaded_workers(threads), deque[Future[Result]]()
+    pool, pending = single_threaded_workers(), deque[Future[Result]]()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) >= LOOK_AHEAD * threads:
+            if len(pending) >= LOOK_AHEAD * torch.get_num_threads():
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
     finally:

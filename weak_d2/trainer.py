@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -74,7 +74,7 @@ class Trainer(DefaultTrainer):
 
     def train(self) -> None:
         bar = progress(None, "Training", "step", initial=self.start_iter, total=self.max_iter)
-        with self._deferring_signals(), bar as self._bar:
+        with self._deferring_signals(), closing(self._batches), bar as self._bar:
             TrainerBase.train(self, self.start_iter, self.max_iter)
 
     def run_step(self) -> None:

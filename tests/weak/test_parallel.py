@@ -2,9 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import TINY_LAPTOP, make_cfg, make_model, method_object
+from helpers import TINY, TINY_LAPTOP, make_cfg, make_model, method_object
 from PIL import Image
 
+from weak_d2.data.stream import training_batches
 from weak_d2.evaluation import evaluate
 from weak_d2.parallel import LOOK_AHEAD, in_parallel
 from weak_d2.predictor import Predictor
@@ -50,3 +51,17 @@ def test_images_scored_at_once_give_what_they_give_in_turn(method, data):
     torch.set_num_threads(1)
     assert together == evaluate(method_object(method), cfg, model, cfg.DATASETS.TEST[0]).scores
     assert model.training
+
+
+@pytest.mark.parametrize("configs", [TINY, TINY_LAPTOP], ids=["paper", "laptop"])
+def test_threads_load_the_batches_that_a_worker_process_loads(method, configs, data):
+    cfg = make_cfg(method, data[method], {"SOLVER.IMS_PER_BATCH": 12}, configs[method])
+    mapper = method_object(method).build_mapper(cfg, make_model(cfg), is_train=True)
+    records = method_object(method).load_records(cfg, cfg.DATASETS.TRAIN[0], is_train=True)
+
+    def load(workers):
+        cfg.DATALOADER.NUM_WORKERS = workers
+        samples = (inputs for batch in training_batches(cfg, records, mapper, 0) for inputs in batch)
+        return [(each["seed"], each["image"] if "image" in each else each["features"]) for each in samples]
+
+    torch.testing.assert_close(load(workers=0), load(workers=1), rtol=0, atol=0)

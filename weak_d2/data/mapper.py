@@ -1,5 +1,8 @@
 """From a record to the model's input dict."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,18 @@ from .dataset import Record
 
 Inputs = dict[str, Any]
 MIN_SIDE = 32  # A network's poolings would leave nothing of a thinner image.
+_DRAWING = Lock()
+
+
+@contextmanager
+def seeded_by(record: Record) -> Iterator[None]:
+    """Detectron2's augmentations draw from NumPy's global generator, so threads take turns at it."""
+    if "seed" not in record:
+        yield
+        return
+    with _DRAWING:
+        np.random.seed(record["seed"])
+        yield
 
 
 class _Thicken(T.Augmentation):
@@ -25,7 +40,10 @@ class _Thicken(T.Augmentation):
 
 
 class Mapper:
-    """Like `DatasetMapper`, but it reads photos as people have them, and withholds the true boxes."""
+    """Like `DatasetMapper`, but it reads photos as people have them, and withholds the true boxes.
+
+    Several threads may call it at once.
+    """
 
     def __init__(self, cfg: CfgNode, model: nn.Module, is_train: bool) -> None:
         self.read_side = cfg.INPUT.READ_SIDE
@@ -44,7 +62,8 @@ class Mapper:
     def map_image(self, source: ImageSource, record: Record) -> Inputs:
         image, (width, height) = read_image(source, self.read_side)
         augmented = T.AugInput(np.asarray(image))
-        transforms = T.ResizeTransform(height, width, image.height, image.width) + self.augmentations(augmented)
+        with seeded_by(record):
+            transforms = T.ResizeTransform(height, width, image.height, image.width) + self.augmentations(augmented)
         pixels = augmented.image[:, :, :: self.channel_step].copy()
         inputs = {key: value for key, value in record.items() if key != "annotations"}
         inputs |= {"image": torch.from_numpy(pixels).permute(2, 0, 1), "width": width, "height": height}

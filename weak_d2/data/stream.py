@@ -1,7 +1,7 @@
 """Training batches that depend only on the seed and the step, however they are loaded or shared out."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from functools import lru_cache
 
 import numpy as np
@@ -10,6 +10,7 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..cache import derive_seed
+from ..parallel import single_threaded_workers
 from .dataset import Record
 from .mapper import Inputs
 
@@ -20,7 +21,7 @@ def _epoch_order(seed: int, epoch: int, size: int) -> np.ndarray:
 
 
 class _Samples(Dataset[Inputs]):
-    """The endless sequence of shuffled, augmented samples. Each has a `seed` for the model's own choices."""
+    """The endless sequence of shuffled, augmented samples. Each has a `seed` for the choices made about it."""
 
     def __init__(self, records: list[Record], mapper: Callable[[Record], Inputs], seed: int) -> None:
         self.records, self.mapper, self.seed = records, mapper, seed
@@ -28,9 +29,7 @@ class _Samples(Dataset[Inputs]):
     def __getitem__(self, position: int) -> Inputs:
         epoch, offset = divmod(position, len(self.records))
         record = self.records[_epoch_order(self.seed, epoch, len(self.records))[offset]]
-        seed = derive_seed(self.seed, "sample", position)
-        np.random.seed(seed)  # Detectron2's augmentations draw from NumPy's global generator.
-        return self.mapper(record) | {"seed": seed}
+        return self.mapper(record | {"seed": derive_seed(self.seed, "sample", position)})
 
 
 def _shield_from_signals(worker: int) -> None:
@@ -41,14 +40,19 @@ def _shield_from_signals(worker: int) -> None:
 
 def training_batches(
     cfg: CfgNode, records: list[Record], mapper: Callable[[Record], Inputs], first_step: int
-) -> Iterator[list[Inputs]]:
+) -> Generator[list[Inputs], None, None]:
     """This process's share of each batch from `first_step` on."""
     size, rank, processes = cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
     positions = (
         range(step * size + rank, (step + 1) * size, processes) for step in range(first_step, cfg.SOLVER.MAX_ITER)
     )
+    samples = _Samples(records, mapper, cfg.SEED)
+    if cfg.MODEL.DEVICE == "cpu" and not cfg.DATALOADER.NUM_WORKERS:  # Between steps, every core is free to decode.
+        with single_threaded_workers() as pool:
+            yield from (list(pool.map(samples.__getitem__, batch)) for batch in positions)
+        return
     yield from DataLoader(
-        _Samples(records, mapper, cfg.SEED),
+        samples,
         batch_sampler=map(list, positions),
         collate_fn=list,
         num_workers=cfg.DATALOADER.NUM_WORKERS,
