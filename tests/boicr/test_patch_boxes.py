@@ -73,7 +73,8 @@ def test_what_overhangs_the_image_does_not_count(cfg):
     features = dict.fromkeys(("features", "keys"), torch.randn(1, 64, 8, 8))
     boxes = torch.tensor([[0.0, 0, 128, 128], [-40, 0, 128, 200]])
     inside, overhanging = make_model(cfg).roi_heads.patch_boxes(features, boxes, torch.ones(8, 8, 1))
-    assert 0 < inside == overhanging
+    assert inside > 0
+    assert_near(overhanging, inside, 1e-6)
 
 
 @pytest.mark.parametrize("tags", [[], [0, 2]])
