@@ -83,6 +83,10 @@ def split_by_folders(samples: list[Sample], root: Path) -> None:
             sample.splits = each
 
 
+def _backwards(parts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(clean(part).casefold() for part in reversed(parts))
+
+
 class ImageFinder:
     """Finds the image that an annotation means, though it may leave out folders or the extension."""
 
@@ -94,30 +98,29 @@ class ImageFinder:
         return find_images(self.root)
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
+    def _by_ending(self) -> dict[tuple[str, ...], list[Path]]:
+        """Each image under every ending of its path, backwards. The whole path is closed by an empty name."""
         index = defaultdict(list)
         for image in self.images:
+            folders = image.relative_to(self.root).parent.parts
             for name in {image.name, image.stem}:
-                index[clean(name).casefold()].append(image)
+                path = _backwards(("", *folders, name))
+                for length in range(len(path)):
+                    index[path[: length + 1]].append(image)
         return index
 
     def find(self, name: str) -> Path:
         written = PurePosixPath(name.replace("\\", "/"))
         if os.path.isfile(self.root / written):
             return Path(os.path.normpath(self.root / written))
-        wanted = [clean(part).casefold() for part in reversed(written.parts)]
-        candidates = self._by_name.get(wanted[0], []) if wanted else []
+        wanted = _backwards(written.parts)
 
         def shared_folders(image: Path) -> int:
-            folders = [clean(part).casefold() for part in reversed(image.parent.parts)]
-            return len(os.path.commonprefix([folders, wanted[1:]]))
+            return len(os.path.commonprefix([_backwards(image.parent.parts), wanted[1:]]))
 
         # Either path must end in the other. A namesake in another folder is another image.
-        matches = [
-            image
-            for image in candidates
-            if shared_folders(image) >= min(len(wanted), len(image.relative_to(self.root).parts)) - 1
-        ]
+        endings = [wanted, *((*wanted[:length], "") for length in range(1, len(wanted)))]
+        matches = [image for ending in endings for image in self._by_ending.get(ending, [])]
         best = max(map(shared_folders, matches), default=0)
         matches = [image for image in matches if shared_folders(image) == best]
         if len(matches) > 1 and self.split:
