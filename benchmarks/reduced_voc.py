@@ -58,7 +58,7 @@ def whole_image_corloc(data: str) -> float | None:
     images, classes = np.indices((len(records), len(CLASSES))).reshape(2, -1)
     boxes = np.array([[0, 0, records[image]["width"], records[image]["height"]] for image in images])
     found = Detections(images, classes, boxes, np.ones(len(images)))
-    return score_detections(records, CLASSES, found, found, eleven_points=True).summary["CorLoc"]
+    return score_detections(records, CLASSES, found, found, year=2007).summary["CorLoc"]
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
     # The IoU from which a proposal takes its seed's class. Adaptive, it rises to this value (eq. 7).
     boicr.LAMBDA = 0.5
     boicr.ADAPTIVE_LAMBDA = True
-    boicr.L_B = 100.0
+    boicr.L_B = 100.0  # Higher, lambda rises later.
     # The IoU below which a proposal is ignored. Adaptive, it is LAMBDA_MAX - lambda instead (eq. 8).
     boicr.LAMBDA_IGN = 0.0
     boicr.ADAPTIVE_LAMBDA_IGN = True

@@ -59,9 +59,9 @@ def _confusions(records: list[Record], classes: list[str], scores: np.ndarray) -
 
 
 def score_detections(
-    records: list[Record], classes: list[str], found: Detections, best: Detections, eleven_points: bool
+    records: list[Record], classes: list[str], found: Detections, best: Detections, year: int | None
 ) -> Scores:
-    """`best` holds at most one box per image and class."""
+    """`best` holds at most one box per image and class. `year` is VOC's, if the data is."""
     if any(record.get("unlabelled") for record in records):
         return Scores(dict.fromkeys(("mAP", "CorLoc", "image_mAP")), {})
     truths = collect_truths(records)
@@ -74,7 +74,7 @@ def score_detections(
     # Among equal scores, negatives rank first: a tie must not earn precision.
     rankings = (truth[np.lexsort((truth, -scores))] for truth, scores in zip(tagged.T, image_scores.T, strict=True))
     columns = {
-        "AP": box_ap(found.select(boxed[found.images]), truths, len(classes), eleven_points),
+        "AP": box_ap(found.select(boxed[found.images]), truths, len(classes), eleven_points=year == 2007),
         "CorLoc": corloc(best, truths, len(classes)),
         "image_AP": [average_precision(hits, hits.sum(), eleven_points=False) for hits in rankings],
     }
@@ -102,4 +102,4 @@ class DetectionEvaluator(Evaluator):
         found, best = (concatenate(list(each)) for each in zip(*kept, strict=True))
         if self.output_dir:
             write_voc_results(self.output_dir, found, self.records, self.classes, self.metadata.get("split") or "all")
-        return score_detections(self.records, self.classes, found, best, self.metadata.get("year") == 2007)
+        return score_detections(self.records, self.classes, found, best, self.metadata.get("year"))

@@ -14,10 +14,11 @@ from detectron2.utils import comm
 
 from weak_d2.cache import Arrays, ImageCache, cache_root
 from weak_d2.data.dataset import Record
-from weak_d2.data.mapper import Inputs, seeded_by
+from weak_d2.data.mapper import Inputs
 from weak_d2.errors import UserError
 from weak_d2.parallel import in_parallel, in_turn, runs_image_per_thread
 from weak_d2.precision import autocast, uses_bfloat16
+from weak_d2.seeds import seeded_by
 
 from .mapper import DetectionMapper
 from .proposals.boxes import as_proposals

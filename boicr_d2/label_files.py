@@ -60,18 +60,11 @@ def _write_voc(folder: Path, images: list[Labelled], classes: list[str]) -> None
         for label, box, _ in each.boxes:
             x0, y0, x1, y1 = map(round, box)
             corners = {"xmin": x0 + 1, "ymin": y0 + 1, "xmax": max(x1, x0 + 1), "ymax": max(y1, y0 + 1)}
-            _add_elements(
-                root,
-                object={
-                    "name": classes[label],
-                    "pose": "Unspecified",
-                    "truncated": 0,
-                    "difficult": 0,
-                    "bndbox": corners,
-                },
-            )
+            flags = {"pose": "Unspecified", "truncated": 0, "difficult": 0}
+            _add_elements(root, object={"name": classes[label], **flags, "bndbox": corners})
         ElementTree.indent(root)
-        write_text(folder / "Annotations" / f"{each.image.stem}.xml", ElementTree.tostring(root, "unicode") + "\n")
+        text = ElementTree.tostring(root, "unicode") + "\n"
+        write_text(folder / "Annotations" / f"{each.image.stem}.xml", text, durable=False)
 
 
 def _write_yolo(folder: Path, images: list[Labelled], classes: list[str]) -> None:
@@ -80,7 +73,7 @@ def _write_yolo(folder: Path, images: list[Labelled], classes: list[str]) -> Non
         for label, (x0, y0, x1, y1), _ in boxes:
             shares = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
             lines.append(f"{label} {' '.join(f'{share:.6f}' for share in shares)}\n")
-        write_text(folder / "labels" / f"{image.stem}.txt", "".join(lines))
+        write_text(folder / "labels" / f"{image.stem}.txt", "".join(lines), durable=False)
     settings = {"train": "images", "val": "images", "names": dict(enumerate(classes))}
     write_text(folder / "data.yaml", f"# {CREDIT}\n" + yaml.safe_dump(settings, allow_unicode=True))
     write_text(folder / "classes.txt", "".join(f"{name}\n" for name in classes))

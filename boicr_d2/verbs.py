@@ -71,7 +71,5 @@ def run_propose(method: Method, args: Namespace) -> None:
 def run_score(method: Method, args: Namespace) -> None:
     dataset = _open_sound_data(scoring_data(args.data))
     found = read_results(args.detections, dataset)
-    eleven_points = dataset.metadata.get("year") == 2007
-    print_scores(
-        score_detections(dataset.records, dataset.classes, found, best_of_each_class(found), eleven_points), args.json
-    )
+    best, year = best_of_each_class(found), dataset.metadata.get("year")
+    print_scores(score_detections(dataset.records, dataset.classes, found, best, year), args.json)

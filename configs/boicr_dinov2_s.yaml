@@ -44,10 +44,11 @@ DATALOADER:
   NUM_WORKERS: 0  # There is nothing to decode.
 INPUT:
   READ_SIDE: 1000
+  MAX_SIZE_TEST: 560
+  # These serve mappers that cache no features.
   MIN_SIZE_TRAIN: [560]
   MAX_SIZE_TRAIN: 560
   MIN_SIZE_TEST: 560
-  MAX_SIZE_TEST: 560
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 8

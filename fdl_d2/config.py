@@ -13,18 +13,18 @@ def add_fdl_config(cfg: CfgNode) -> None:
     # The model resizes each image to a square of RESIZE, and crops one of CROP: at random in training.
     fdl.RESIZE = 600
     fdl.CROP = 448
-    fdl.REGION_SIZE = 224
+    fdl.REGION_SIZE = 224  # Each region is resized to a square of this side.
     fdl.DETAIL = 1  # Regions are cropped from a copy of the input with this many times its resolution.
     fdl.REGIONS = 6  # M, in training. With none, the model is the plain classifier.
     fdl.TOP_REGIONS = 4  # K
-    fdl.NMS_THRESH = 0.25
-    fdl.RPN_CHANNELS = 128
+    fdl.NMS_THRESH = 0.25  # Chosen regions overlap by less than this IoU.
+    fdl.RPN_CHANNELS = 128  # The width of its levels.
     # These three need a frozen ViT.
     fdl.ATTENTION_PRIOR = 0.0  # Adds to an anchor's score for the backbone's attention that it holds.
     fdl.CLASS_TOKEN = False  # The heads read the class token, not the mean of the last map that Grad-CAM takes.
     fdl.WHITEN = False  # See `Whitening`.
-    fdl.DROPOUT = 0.5
-    fdl.TEMPERATURE = 10.0
+    fdl.DROPOUT = 0.5  # Before each head.
+    fdl.TEMPERATURE = 10.0  # T, in distillation.
     # Eq. 13 sums the regions' classification losses; NTS-Net takes their mean.
     fdl.MEAN_REGION_LOSS = False
 

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from weak_d2.backbones import FEATURES
 from weak_d2.choices import choose
 from weak_d2.data.mapper import Inputs
-from weak_d2.data.stream import generator_for
 from weak_d2.errors import UserError
 from weak_d2.frozen_vit import ATTENTION, CLASS_TOKEN
 from weak_d2.image_model import ImageModel
+from weak_d2.seeds import generator_for
 
 from . import losses
 from .attention import ATTENTION_MAPS, to_original

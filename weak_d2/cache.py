@@ -27,10 +27,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def derive_seed(*parts: object) -> int:
-    return int(digest(parts)[:8], 16)
-
-
 @lru_cache(maxsize=2**18)
 def _content_digest(path: str, *stamp: int) -> str:
     with open(path, "rb") as file:

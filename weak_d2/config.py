@@ -12,6 +12,7 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.utils.file_io import PathManager
 
 from . import backbones, frozen_vit  # noqa: F401  (registers them)
+from .data.dataset import HOLD_OUT
 from .errors import UserError, reading
 
 PathManager.set_logging(False)  # iopath's telemetry prints a traceback.
@@ -26,10 +27,10 @@ def add_weak_config(cfg: CfgNode, method: str) -> None:
     # The classes to learn. Empty: those of the training data, which `register_data` writes here.
     cfg.WEAK.CLASSES = []
     # The share of its images that the `train` command holds out when there is no validation set.
-    cfg.WEAK.HOLD_OUT = 0.15
+    cfg.WEAK.HOLD_OUT = HOLD_OUT
     # "float32"; "bfloat16"; "auto": bfloat16 on a GPU that has it; "fastest": on such a CPU too. Losses are float32.
     cfg.WEAK.PRECISION = "auto"
-    # For a ViT on a CPU: cache and predict an image on each thread. Faster, but every thread needs an image's memory.
+    # For a ViT on a CPU: outside training, run an image on each thread. Faster, but each needs an image's memory.
     cfg.WEAK.IMAGE_PER_THREAD = False
     # Pictures in each gallery of the report.
     cfg.WEAK.GALLERY_SIZE = 8
@@ -42,6 +43,7 @@ def add_weak_config(cfg: CfgNode, method: str) -> None:
     cfg.MODEL.TIMM.WEIGHTS = "pretrained"
     # Dilate a CNN's last stages down to this stride; 0 leaves it as it is.
     cfg.MODEL.TIMM.OUTPUT_STRIDE = 0
+    # Batch norm keeps its pretrained statistics and weights.
     cfg.MODEL.TIMM.FREEZE_NORM = True
 
     # Larger photos are shrunk to this long side as they are decoded.

@@ -53,7 +53,7 @@ class Canvas:
 
     def caption(self, text: str, colour: str = "black", x: float = 0, y: float = 0) -> None:
         text = " ".join(text.split())
-        font = _font(font_file(frozenset(text).difference(digits)), 6 * self._line)
+        font = _font(font_file(frozenset(text + digits)), 6 * self._line)
         width = font.getlength(text) + 6
         x = max(0, min(x, self.image.width - width))
         pen = ImageDraw.Draw(self.image)

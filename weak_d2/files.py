@@ -13,6 +13,7 @@ from .errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
 OUTPUT_MARK = ".weak-d2-output"
+_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 @contextmanager
@@ -45,13 +46,31 @@ def saving(path: Path) -> Iterator[Path]:
         ) from error
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
+def write_text(path: Path, text: str, durable: bool = True) -> None:
+    with replacing(path, durable) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, _to_json(value) + "\n")
+
+
+def write_json_list(path: Path, entries: Iterable[Any]) -> int:
+    """An entry to a line, without holding them. Those that came before an error or Ctrl-C are kept. Returns a count."""
+    count, stop = 0, None
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write("[")
+        try:
+            for entry in entries:
+                line = f"{',' if count else ''}\n{_to_json(entry)}"
+                count += 1
+                file.write(line)
+        except BaseException as error:
+            stop = error
+        file.write("\n]\n")
+    if stop:
+        raise stop
+    return count
 
 
 def mark_as_output(folder: Path) -> None:

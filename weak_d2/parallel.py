@@ -25,8 +25,11 @@ def single_threaded_workers() -> ThreadPoolExecutor:
         torch.set_num_threads(1)
         all_started.wait()
 
-    list(pool.map(start, range(count)))
-    torch.set_num_threads(count)  # The workers changed that default, too.
+    try:
+        list(pool.map(start, range(count)))
+    finally:
+        all_started.abort()  # After Ctrl-C, some would wait for ever.
+        torch.set_num_threads(count)  # The workers changed that default, too.
     return pool
 
 

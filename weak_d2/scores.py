@@ -50,8 +50,9 @@ class Scores:
     def __str__(self) -> str:
         if not self.known_summary():
             return "This data has no labels to score against."
-        rows = [[name, *(row[column] for column in self.columns())] for name, row in self.per_class.items()]
-        table = tabulate(rows, ["class", *self.columns()], floatfmt=".1f", missingval="-", disable_numparse=[0])
+        columns = self.columns()
+        rows = [[name, *(row[column] for column in columns)] for name, row in self.per_class.items()]
+        table = tabulate(rows, ["class", *columns], floatfmt=".1f", missingval="-", disable_numparse=[0])
         return table + "\n\n" + "   ".join(f"{name} {value:.1f}" for name, value in self.known_summary().items())
 
 

@@ -18,7 +18,6 @@ from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from torch import Tensor, nn
 
 from . import solver
-from .cache import derive_seed
 from .data.dataset import Record
 from .data.stream import training_batches
 from .errors import Interrupted, UserError
@@ -27,14 +26,13 @@ from .method import Method
 from .precision import autocast
 from .progress import progress
 from .run_folder import RunFolder
+from .seeds import derive_seed
 
 logger = logging.getLogger(__name__)
 LOG_PERIOD = 20
 
 
 class Trainer(DefaultTrainer):
-    """Every random choice is seeded by its step or sample, so a checkpoint needs no generator's state."""
-
     def __init__(
         self, cfg: CfgNode, method: Method, model: nn.Module, records: list[Record], checkpoint: dict[str, Any] | None
     ) -> None:

@@ -12,6 +12,7 @@ from torch import nn
 from .cache import content_digest, digest
 from .data.catalog import register_data
 from .data.check import require_trainable
+from .data.dataset import Record
 from .errors import UserError, reading, some_of
 from .evaluation import evaluate
 from .files import safe_names, write_json
@@ -28,6 +29,7 @@ from .model_file import (
     read_weights,
     save_model,
 )
+from .parallel import in_parallel
 from .pickles import read_torch_file
 from .report import write_report
 from .run_folder import INFERENCE, RunFolder
@@ -78,6 +80,11 @@ def _review_training_tags(method: Method, cfg: CfgNode, model: nn.Module) -> lis
     return [verdict for each in evaluators if comm.is_main_process() for verdict in each.scores.verdicts]
 
 
+def _digest_data(method: Method, cfg: CfgNode, records: list[Record]) -> str:
+    contents = in_parallel(content_digest, [record["file_name"] for record in records], "Reading images")
+    return digest(list(zip(contents, (method.what_is_learnt(cfg, record) for record in records), strict=True)))
+
+
 def train(method: Method, cfg: CfgNode, resume: bool = False) -> dict[str, Scores]:
     """Train, save, score on `DATASETS.TEST` and write the report. The main process gets the scores."""
     folder, is_main = RunFolder(cfg.OUTPUT_DIR), comm.is_main_process()
@@ -96,9 +103,7 @@ def train(method: Method, cfg: CfgNode, resume: bool = False) -> dict[str, Score
     for name in cfg.DATASETS.TEST:  # What would stop the scoring must do so now, not after the training.
         method.load_records(cfg, name, is_train=False)
         method.evaluator(name)
-    data_digest = digest(
-        [(content_digest(record["file_name"]), method.what_is_learnt(cfg, record)) for record in records]
-    )
+    data_digest = _digest_data(method, cfg, records)
     if resume:
         folder.check_same_run(cfg, data_digest)
 

@@ -15,7 +15,7 @@ from .data.check import broken_images, review_tags, summarise
 from .data.dataset import HELD_OUT, KEPT, open_data, with_split
 from .errors import UserError
 from .evaluation import evaluate
-from .files import OUTPUT_MARK, flat_stems, is_unused, mark_as_output, replacing, write_json
+from .files import OUTPUT_MARK, flat_stems, is_unused, mark_as_output, replacing, write_json_list
 from .images import find_images
 from .launch import launch
 from .method import Method, Prediction
@@ -103,7 +103,7 @@ def run_predict(method: Method, args: Namespace) -> int:
     files = _gather_images([Path(word) for word in args.images[:first_key]], pictures)
     predictor = Predictor(method, *load_model(method.add_config, args.model, args.images[first_key:]))
     mark_as_output(pictures)
-    stems, predictions = dict(zip(files, flat_stems(files), strict=True)), []
+    stems = dict(zip(files, flat_stems(files), strict=True))
 
     def predict(file: Path) -> Prediction | None:
         try:
@@ -116,13 +116,9 @@ def run_predict(method: Method, args: Namespace) -> int:
                 picture.save(temporary, "JPEG", quality=90)
         return prediction
 
-    try:
-        for prediction in through_model(predictor.cfg, predict, files, "Predicting"):
-            predictions += [prediction] if prediction else []
-    finally:  # What was done before Ctrl-C is kept.
-        write_json(listing, predictions)
-    logger.info("%d of %d images done: see %s.", len(predictions), len(files), args.output)
-    return 0 if len(predictions) == len(files) else 2
+    done = write_json_list(listing, filter(None, through_model(predictor.cfg, predict, files, "Predicting")))
+    logger.info("%d of %d images done: see %s.", done, len(files), args.output)
+    return 0 if done == len(files) else 2
 
 
 def run_cache(method: Method, args: Namespace) -> None:

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from weak_d2.choices import choose
 from weak_d2.data.mapper import Inputs
-from weak_d2.data.stream import generator_for
 from weak_d2.errors import UserError
 from weak_d2.image_model import ImageModel
+from weak_d2.seeds import generator_for
 
 from ..proposals.boxes import boxes_or_whole_image
 from .losses import mean_losses

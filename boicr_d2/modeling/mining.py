@@ -40,6 +40,11 @@ def adaptive_lambda(step: int, last_step: int, l_b: float, final: float = 0.5) -
     return final * math.log1p(step / l_b) / math.log1p(last_step / l_b)
 
 
+def adaptive_lambda_ign(positive: float, lambda_max: float) -> float:
+    """Eq. 8."""
+    return lambda_max - positive
+
+
 @dataclass
 class ThresholdSchedule:
     """lambda and lambda_ign at each step, from the `BOICR` config node."""
@@ -52,7 +57,9 @@ class ThresholdSchedule:
         positive = settings.LAMBDA
         if settings.ADAPTIVE_LAMBDA:
             positive = adaptive_lambda(step, self.last_step, settings.L_B, settings.LAMBDA)
-        ignore = settings.LAMBDA_MAX - positive if settings.ADAPTIVE_LAMBDA_IGN else settings.LAMBDA_IGN  # Eq. 8
+        ignore = settings.LAMBDA_IGN
+        if settings.ADAPTIVE_LAMBDA_IGN:
+            ignore = adaptive_lambda_ign(positive, settings.LAMBDA_MAX)
         return Thresholds(positive, min(ignore, positive) if settings.POSITIVES_FIRST else ignore)
 
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -16,6 +17,8 @@ import train_net
 from boicr_d2 import Detector
 from fdl_d2 import Classifier
 from weak_d2.data.dataset import open_data
+from weak_d2.lazy import import_quickly
+from weak_d2.predictor import Predictor
 from weak_d2.run_folder import RunFolder
 
 PREDICTORS = {"boicr": Detector, "fdl": Classifier}
@@ -232,3 +235,22 @@ def test_clearing_the_cache_leaves_other_files(data, tmp_path, monkeypatch, caps
     assert run_cli("boicr", "cache", "--clear") == 0
     assert "12 images" in capsys.readouterr().out.splitlines()[-1]
     assert [path.name for path in tmp_path.iterdir()] == ["holiday-2020"]
+
+
+def test_predictions_made_before_ctrl_c_are_kept(runs, birds, tmp_path, monkeypatch):
+    draw = Predictor.draw
+
+    def draw_one_folder(self, file):
+        if file.parent.name != "blue-spot":
+            raise KeyboardInterrupt
+        return draw(self, file)
+
+    monkeypatch.setattr(Predictor, "draw", draw_one_folder)
+    assert run_cli("fdl", "predict", runs["fdl"], birds, "-o", tmp_path) == 130
+    assert len(json.loads((tmp_path / "predictions.json").read_text())) == 4
+
+
+def test_the_garbage_collector_is_back_after_a_failed_import():
+    with pytest.raises(ModuleNotFoundError):
+        import_quickly("weak_d2.nothing")
+    assert gc.isenabled()

@@ -1,5 +1,7 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from helpers import TINY, TINY_LAPTOP, make_cfg, make_model, method_object
@@ -46,6 +48,8 @@ def test_images_predicted_at_once_give_what_each_gives_alone(method, data, toys)
 def test_images_scored_at_once_give_what_they_give_in_turn(method, data):
     cfg = make_cfg(method, data[method], config=TINY_LAPTOP[method])
     model = make_model(cfg)
+    for weight in model.parameters():  # Some start at zero, which would make all images alike.
+        weight.data += torch.randn_like(weight) / 50
     together = evaluate(method_object(method), cfg, model, cfg.DATASETS.TEST[0]).scores
     cfg.WEAK.IMAGE_PER_THREAD = False
     torch.set_num_threads(1)
@@ -54,7 +58,9 @@ def test_images_scored_at_once_give_what_they_give_in_turn(method, data):
 
 
 @pytest.mark.parametrize("configs", [TINY, TINY_LAPTOP], ids=["paper", "laptop"])
-def test_threads_load_the_batches_that_a_worker_process_loads(method, configs, data):
+def test_threads_load_the_batches_that_a_worker_process_loads(method, configs, data, monkeypatch):
+    seed = np.random.seed
+    monkeypatch.setattr(np.random, "seed", lambda value: (seed(value), time.sleep(0.002)))  # Lets another thread in.
     cfg = make_cfg(method, data[method], {"SOLVER.IMS_PER_BATCH": 12}, configs[method])
     mapper = method_object(method).build_mapper(cfg, make_model(cfg), is_train=True)
     records = method_object(method).load_records(cfg, cfg.DATASETS.TRAIN[0], is_train=True)

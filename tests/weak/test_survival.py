@@ -76,9 +76,9 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(method, recip
     assert not any(run.glob(".*.partial"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_signals_save_first(birds, tmp_path, number):
-    settings = {"SOLVER.MAX_ITER": 10**6, "SOLVER.CHECKPOINT_PERIOD": 10**6, "DATALOADER.NUM_WORKERS": 1}
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 0), (signal.SIGINT, 1), (signal.SIGTERM, 1)])
+def test_signals_save_first(birds, tmp_path, number, workers):
+    settings = {"SOLVER.MAX_ITER": 10**6, "SOLVER.CHECKPOINT_PERIOD": 10**6, "DATALOADER.NUM_WORKERS": workers}
     process = start(arguments("fdl", birds, tmp_path, settings))
     wait_until(lambda: (tmp_path / "metrics.json").exists() and (tmp_path / "metrics.json").stat().st_size, process)
     os.killpg(process.pid, number)
@@ -118,7 +118,7 @@ def test_misuse_of_a_run_folder_is_refused_with_the_reason(runs, birds, tmp_path
     assert "FDL.TOP_REGIONS was 4" in train(run, "--resume", "FDL.TOP_REGIONS", "2")
     with RunFolder(run).locked():
         assert "another process" in train(run, "--resume")
-    assert train(run, "--resume") == "fine"
+    assert train(run, "--resume", "WEAK.GALLERY_SIZE", "0", "WEAK.REVIEW_TRAINING_TAGS", "True") == "fine"
     for file in (moved / "red-spot").iterdir():
         shutil.copy(birds / "blue-spot/000.png", file)
     assert "other images, tags or proposals" in train(run, "--resume")
@@ -163,7 +163,7 @@ def test_two_processes_give_the_result_of_one(method, launcher, flags, data, tmp
         assert_near(weights(tmp_path / "two")[name], tensor)
 
 
-def test_two_machines_need_no_shared_folder(toys, tmp_path, capsys):
+def test_two_machines_give_the_result_of_one(toys, tmp_path, capsys):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
     data, config = toys / "boxes.json", ["--config-file", str(TINY_LAPTOP["boicr"])]

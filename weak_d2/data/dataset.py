@@ -22,6 +22,7 @@ from .listing import SPLIT_NAMES, Listing, Sample, clean
 Record = dict[str, Any]
 MAX_CLASSES = 10_000
 KEPT, HELD_OUT = "#kept", "#held-out"
+HOLD_OUT = 0.15
 
 
 @dataclass
@@ -153,7 +154,7 @@ def _to_record(sample: Sample, index: dict[str, int]) -> Record:
     return record | {"tags": tags, "annotations": annotations} | sample.extra
 
 
-def open_data(data: str, hold_out: float = 0.15) -> Dataset:
+def open_data(data: str, hold_out: float = HOLD_OUT) -> Dataset:
     """Read `PATH[:SPLIT][#kept|#held-out]`. An image with a problem gives that problem instead of a record."""
     whole = data.removesuffix(KEPT).removesuffix(HELD_OUT)
     path, split = locate(whole)

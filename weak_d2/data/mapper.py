@@ -1,8 +1,5 @@
 """From a record to the model's input dict."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -13,22 +10,11 @@ from detectron2.data import transforms as T
 from torch import nn
 
 from ..images import ImageSource, read_image
+from ..seeds import seeded_by
 from .dataset import Record
 
 Inputs = dict[str, Any]
 MIN_SIDE = 32  # A network's poolings would leave nothing of a thinner image.
-_DRAWING = Lock()
-
-
-@contextmanager
-def seeded_by(record: Record) -> Iterator[None]:
-    """Detectron2's augmentations draw from NumPy's global generator, so threads take turns at it."""
-    if "seed" not in record:
-        yield
-        return
-    with _DRAWING:
-        np.random.seed(record["seed"])
-        yield
 
 
 class _Thicken(T.Augmentation):

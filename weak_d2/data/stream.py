@@ -9,8 +9,8 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
-from ..cache import derive_seed
 from ..parallel import single_threaded_workers
+from ..seeds import derive_seed
 from .dataset import Record
 from .mapper import Inputs
 
@@ -59,8 +59,3 @@ def training_batches(
         worker_init_fn=_shield_from_signals,
         pin_memory=cfg.MODEL.DEVICE.startswith("cuda"),
     )
-
-
-def generator_for(inputs: Inputs) -> np.random.Generator:
-    """The source of a model's random choices about one image. Stock loaders give no seed."""
-    return np.random.default_rng(inputs["seed"] if "seed" in inputs else np.random.randint(2**31))

@@ -5,6 +5,7 @@ Nothing here checks bounds: `load` and `store` touch `WIDTH` consecutive floats 
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 from threading import Lock
 from typing import Any
@@ -48,7 +49,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     def run(*args: Any) -> None:
         threads = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME if numba.threading_layer() == "workqueue" else nullcontext():
             compiled(*(arg.detach().numpy() if isinstance(arg, torch.Tensor) else arg for arg in args))
         if torch.get_num_threads() != threads:  # Numba's first launch resets OpenMP's count.
             torch.set_num_threads(threads)
