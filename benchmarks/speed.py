@@ -3,6 +3,7 @@
     python -m benchmarks.speed VOC2007_FOLDER [WORK ...] [--device cuda]
 
 Each side runs in a process of its own. Loading images is timed; Selective Search, which is cached, is not.
+Numba compiles on first use, which adds about 300 MB to that row's memory.
 The gap is the largest difference between the two sides' losses or best scores, as a share of the largest.
 """
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, TINY, run_cli, write_image
+from helpers import ROOT, TINY, run_cli, words, write_image
 from PIL import ExifTags, Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -143,17 +143,8 @@ def test_a_class_in_every_image_is_pointed_out(tmp_path, capsys):
     ],
 )
 def test_mistakes_stop_the_run_with_a_message(data, tmp_path, capsys, overrides, message):
-    command = [
-        "--config-file",
-        TINY["boicr"],
-        "DATASETS.TRAIN",
-        data["boicr"],
-        "DATASETS.TEST",
-        "()",
-        "OUTPUT_DIR",
-        tmp_path,
-    ]
-    assert train_net.main([*map(str, command), *overrides]) == 2
+    settings = words({"DATASETS.TRAIN": data["boicr"], "DATASETS.TEST": (), "OUTPUT_DIR": tmp_path})
+    assert train_net.main(["--config-file", str(TINY["boicr"]), *settings, *overrides]) == 2
     printed = capsys.readouterr().err
     assert message in printed
     assert "Traceback" not in printed
@@ -162,15 +153,8 @@ def test_mistakes_stop_the_run_with_a_message(data, tmp_path, capsys, overrides,
 
 
 def test_eval_only_needs_weights_that_fit_and_rewrites_nothing(runs, data, method, tmp_path, capsys):
-    command = [
-        "--config-file",
-        str(TINY[method]),
-        "--eval-only",
-        "DATASETS.TEST",
-        str(data[method]),
-        "OUTPUT_DIR",
-        str(tmp_path),
-    ]
+    settings = words({"DATASETS.TEST": data[method], "OUTPUT_DIR": tmp_path})
+    command = ["--config-file", str(TINY[method]), "--eval-only", *settings]
     assert train_net.main(command) == 2
     assert "Nothing to evaluate" in capsys.readouterr().err
     printed = set()
