@@ -80,32 +80,48 @@ def _product(sparse: Tensor, dense: Tensor, out: Tensor) -> None:
     _multiply(starts, columns, values, dense, out)
 
 
-class _Linear(torch.autograd.Function):
+def _new_product(sparse: Tensor, dense: Tensor) -> Tensor:
+    out = empty(len(sparse), dense.shape[1])
+    _product(sparse, dense, out)
+    return out
+
+
+class _Product(torch.autograd.Function):
+    """inputs @ weight.T, with the gradient of the inputs alone."""
+
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(inputs, weight)
-        outputs = empty(len(inputs), len(weight))
-        _product(inputs, weight.T, outputs)
-        return outputs.add_(bias)
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return _new_product(inputs, weight.T)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _new_product(gradient, ctx.saved_tensors[0]), None
+
+
+class _AddBias(torch.autograd.Function):
+    """It also gives the weight's gradient, so that this and the inputs are freed before the inputs' one is made."""
+
+    @staticmethod
+    def forward(ctx: Any, product: Tensor, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs)
+        ctx.mark_dirty(product)
+        return product.add_(bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight = ctx.saved_tensors
-        gradient = gradient.contiguous()
-        for_inputs = for_weight = None
-        if ctx.needs_input_grad[1]:
-            for_weight = empty(*weight.shape)
+        (inputs,), gradient, for_weight = ctx.saved_tensors, gradient.contiguous(), None
+        if ctx.needs_input_grad[2]:
+            for_weight = empty(gradient.shape[1], inputs.shape[1])
             _product(inputs.T, gradient, for_weight.T)
-        if ctx.needs_input_grad[0]:
-            for_inputs = empty(*inputs.shape)
-            _product(gradient, weight, for_inputs)
-        return for_inputs, for_weight, gradient.sum(0)
+        return gradient, None, for_weight, gradient.sum(0)
 
 
 class SparseInputLinear(nn.Linear):
     """`nn.Linear`, with a bias, for a matrix of inputs."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if is_plain_float(inputs):
-            return _Linear.apply(inputs.contiguous(), self.weight, self.bias)
-        return super().forward(inputs)
+        if not is_plain_float(inputs):
+            return super().forward(inputs)
+        inputs = inputs.contiguous()
+        return _AddBias.apply(_Product.apply(inputs, self.weight.detach()), inputs.detach(), self.weight, self.bias)
