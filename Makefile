@@ -1,33 +1,29 @@
-ENV := $(CURDIR)/.env
-PYTHON := "$(ENV)/bin/python"
-CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) .micromamba/bin/micromamba)
+PYTHON ?= python3.15
+BIN := $(CURDIR)/.env/bin
 
 # `make test DETECTRON2=FOLDER` tests against that checkout of Detectron2, which need not be compiled.
 ifdef DETECTRON2
-export PYTHONPATH := $(abspath $(DETECTRON2))
+test: export PYTHONPATH := $(abspath $(DETECTRON2))
 endif
 
 .PHONY: demo test env
 demo: env
-	$(PYTHON) -m demo
+	"$(BIN)/python" -m demo
 
 test: env
-	$(PYTHON) -m ruff check .
-	$(PYTHON) -m ruff format --check .
-	$(PYTHON) -m mypy
-	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n 2
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache
+	"$(BIN)/mypy"
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" -n 2
 
 env: .env/.ready
 
-.env/.ready: environment.yml pyproject.toml | $(CONDA)
-	rm -rf .env
-	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA) env create --quiet --prefix "$(ENV)" --file environment.yml
-	$(PYTHON) -m pip install --quiet --no-deps --no-build-isolation --root-user-action ignore --editable .
-	touch $@
+.env/pyvenv.cfg:
+	$(PYTHON) -m venv --clear .env
 
-.micromamba/bin/micromamba:
-	python3 -m venv .micromamba/installer
-	.micromamba/installer/bin/pip install --quiet "py-rattler>=0.15,<1"
-	.micromamba/installer/bin/python -c "import asyncio, rattler; \
-	records = asyncio.run(rattler.solve(['conda-forge'], ['micromamba'], virtual_packages=rattler.VirtualPackage.detect())); \
-	asyncio.run(rattler.install(records, '.micromamba', show_progress=False))"
+# A changed requirement is installed into the environment that is there.
+.env/.ready: pyproject.toml | .env/pyvenv.cfg
+	"$(BIN)/python" -m pip install --quiet --editable ".[selective-search,heic]" --group dev
+	PYTHONPATH= "$(BIN)/python" -m weak_d2.install
+	touch $@

@@ -5,5 +5,5 @@ configs = ["weak_d2.configs", *(f"weak_d2.configs.{name}" for name in find_names
 setup(
     packages=find_packages(include=["weak_d2*", "boicr_d2*", "fdl_d2*"]) + configs,
     package_dir={"weak_d2.configs": "configs"},
-    package_data={"": ["*.yaml", "*.jinja", "py.typed"]},
+    package_data={"": ["*.yaml", "*.py", "*.jinja", "py.typed"]},
 )

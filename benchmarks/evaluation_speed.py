@@ -12,10 +12,11 @@ from detectron2.data import DatasetCatalog
 from detectron2.evaluation import PascalVOCDetectionEvaluator
 from detectron2.structures import Boxes, Instances
 
-from boicr_d2 import DetectionEvaluator, add_boicr_config
+from boicr_d2 import DetectionEvaluator
+from boicr_d2.method import METHOD
 from weak_d2 import register_data
-from weak_d2.config import load_config
 from weak_d2.data.dataset import Record
+from weak_d2.engine.loading import load_config
 
 DETECTIONS = 400_000
 
@@ -34,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("voc")
     data = f"{parser.parse_args().voc}:trainval"
-    cfg = load_config(add_boicr_config, "boicr_vgg16", ["DATASETS.TRAIN", data, "DATASETS.TEST", data])
+    cfg = load_config(METHOD, "boicr_vgg16", ["DATASETS.TRAIN", data, "DATASETS.TEST", data])
     register_data(cfg)
     records, random = DatasetCatalog.get(data), np.random.default_rng(0)
     outputs = [near_the_truth(each, -(-DETECTIONS // len(records)), len(cfg.WEAK.CLASSES), random) for each in records]

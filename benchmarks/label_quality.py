@@ -8,13 +8,13 @@ import argparse
 import numpy as np
 from tabulate import tabulate
 
-from boicr_d2.evaluation import collect_truths, concatenate
-from boicr_d2.labelling import choose_detections, choose_labels
+from boicr_d2.evaluation.evaluator import collect_truths, concatenate
+from boicr_d2.evaluation.labelling import Keep
+from boicr_d2.evaluation.metrics import Detections, Truths, judge
 from boicr_d2.method import METHOD
-from boicr_d2.metrics import Detections, Truths, judge
 from weak_d2 import register_data
-from weak_d2.evaluation import evaluate
-from weak_d2.model_file import load_model
+from weak_d2.engine.inference import evaluate
+from weak_d2.engine.loading import load_model
 
 
 def precision_and_recall(per_image: list[Detections], truths: Truths) -> tuple[float, float]:
@@ -27,16 +27,16 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("data")
     args = parser.parse_args()
-    cfg, model = load_model(METHOD.add_config, args.model)
+    cfg, model = load_model(METHOD, args.model)
     cfg.DATASETS.TEST = (args.data,)
     register_data(cfg)
-    evaluator = evaluate(METHOD, cfg, model, args.data)
+    evaluator = evaluate(cfg, model, args.data)
     truths, rows = collect_truths(evaluator.records), []
     each_image = list(zip(evaluator.kept, evaluator.records, strict=True))
     for threshold in (0.1, 0.2, 0.3, 0.5):
-        cfg.BOICR.KEEP_SCORE = threshold
-        predicted = [choose_detections(found, cfg) for (found, _), _ in each_image]
-        labelled = [choose_labels(found, best, record["tags"], cfg) for (found, best), record in each_image]
+        keep = Keep.from_config(cfg)._replace(score=threshold)
+        predicted = [keep.detections(found) for (found, _), _ in each_image]
+        labelled = [keep.labels(found, best, record["tags"]) for (found, best), record in each_image]
         rows.append([threshold, *precision_and_recall(predicted, truths), *precision_and_recall(labelled, truths)])
     headers = ["KEEP_SCORE", "predict: precision", "recall", "label: precision", "recall"]
     print(tabulate(rows, headers, "github", floatfmt=".1f"))

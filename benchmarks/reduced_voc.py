@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from boicr_d2.evaluation import score_detections
-from boicr_d2.metrics import Detections
+from boicr_d2.evaluation.evaluator import score_detections
+from boicr_d2.evaluation.metrics import Detections
 from weak_d2.data.dataset import open_data
 
 from .runs import read_scores, train_net

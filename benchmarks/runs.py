@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from weak_d2.files import safe_names
+from weak_d2.utils.files import safe_names
 
 TRAIN_NET = Path(__file__).parent.parent / "train_net.py"
 

@@ -24,14 +24,14 @@ from tabulate import tabulate
 import boicr_d2.method
 import fdl_d2.method
 from weak_d2 import register_data
-from weak_d2.config import load_config
 from weak_d2.data.dataset import Record
 from weak_d2.data.mapper import Mapper
-from weak_d2.model_file import build_new_model
-from weak_d2.precision import autocast
-from weak_d2.solver import build_optimizer
+from weak_d2.engine.loading import load_config
+from weak_d2.engine.solver import build_optimizer
+from weak_d2.modeling.build import build_model
+from weak_d2.utils.runtime import Runtime
 
-from .plain import make_plain
+from .plain import build_plain_model
 
 METHODS = {"boicr_vgg16": boicr_d2.method.METHOD, "fdl_resnet50": fdl_d2.method.METHOD}
 GAP_LIMITS = {"cpu": 1e-3, "cuda": 0.1}  # On a GPU, ours is in bfloat16.
@@ -74,8 +74,8 @@ def train(cfg: CfgNode, model: Any, mapper: Mapper, optimizer: Any, batch: list[
     size, totals = cfg.SOLVER.IMS_PER_PASS or len(batch), []
     optimizer.zero_grad()
     for start in range(0, len(batch), size):
-        with EventStorage(cfg.SOLVER.MAX_ITER // 2), autocast(cfg):
-            total = sum(model([mapper(record) for record in batch[start : start + size]]).values())
+        with EventStorage(cfg.SOLVER.MAX_ITER // 2), Runtime.from_config(cfg).autocast():
+            total = torch.stack([*model([mapper(record) for record in batch[start : start + size]]).values()]).sum()
         (total * (size / len(batch))).backward()
         totals.append(total.detach()[None])
     optimizer.step()
@@ -84,7 +84,7 @@ def train(cfg: CfgNode, model: Any, mapper: Mapper, optimizer: Any, batch: list[
 
 @torch.no_grad()
 def predict(cfg: CfgNode, model: Any, mapper: Mapper, batch: list[Record], work: Work) -> list[torch.Tensor]:
-    with autocast(cfg):
+    with Runtime.from_config(cfg).autocast():
         outputs = model([mapper(record) for record in batch])
     return [work.scores(output) for output in outputs]
 
@@ -94,17 +94,18 @@ def measure(name: str, plain: bool, overrides: list[str]) -> Result:
     method = METHODS[work.config]
     settings = ["SOLVER.BASE_LR", "1e-5", "DATASETS.TEST", "()", *work.settings.split(), *overrides]
     settings += ["WEAK.PRECISION", "float32"] if plain else work.our_settings.split()
-    cfg = load_config(method.add_config, work.config, settings)
+    cfg = load_config(method, work.config, settings)
     register_data(cfg)
     torch.manual_seed(0)
-    np.random.seed(0)
-    model = build_new_model(cfg).train(work.trains)
-    optimizer = build_optimizer(cfg, make_plain(model) if plain else model)
+    network = build_plain_model(cfg) if plain else build_model(cfg)
+    model = method.wrap_model(cfg, network).train(work.trains)
+    optimizer = build_optimizer(cfg, network)
     for group in optimizer.param_groups:
         group["fused"] = not plain
-    mapper = method.build_mapper(cfg, model, work.trains)
+    mapper = method.build_mapper(cfg, work.trains)
     records = method.load_records(cfg, cfg.DATASETS.TRAIN[0], is_train=True)[: work.batches * work.batch_size]
-    mapper.fill_caches(records)
+    records = [record | {"seed": index} for index, record in enumerate(records)]
+    mapper.prepare(network, records)
 
     def run(batch: list[Record]) -> list[torch.Tensor]:
         if work.trains:
@@ -140,7 +141,7 @@ def main() -> None:
     args = parser.parse_args()
     overrides = ["DATASETS.TRAIN", f"{args.voc}:train", "MODEL.DEVICE", args.device]
     overrides += ["MODEL.TIMM.WEIGHTS", "random"] * args.random_weights
-    rows = []
+    rows: list[list[Any]] = []
     for name in args.work or WORK:
         plain, ours = (in_new_process(name, is_plain, overrides) for is_plain in (True, False))
         gap = np.abs(ours.figures - plain.figures).max() / np.abs(plain.figures).max()

@@ -1,21 +1,49 @@
-"""Boosted-OICR: an object detector learnt from image-level tags."""
+"""Boosted-OICR: an object detector learnt from image-level tags. Importing this registers its parts."""
 
-from weak_d2.lazy import lazy_exports
+from importlib import import_module
+
+from weak_d2.utils.startup import is_command, require_detectron2
+
+lazy from .config import add_boicr_config
+lazy from .data.mapper import DetectionMapper
+lazy from .evaluation.evaluator import DetectionEvaluator
+lazy from .method import Detector
+lazy from .modeling import (
+    AGENT_LOSS_REGISTRY,
+    ASSIGNER_REGISTRY,
+    BOX_FEATURES_REGISTRY,
+    EXTRA_HEAD_REGISTRY,
+    MINER_REGISTRY,
+    TEACHER_REGISTRY,
+    BoostedOICR,
+    BoostedOICRHeads,
+    BoostedOICRWithTTA,
+    BoxFeatures,
+    ExtraHead,
+    Targets,
+    TeacherOutput,
+)
 
 __all__ = [
+    "AGENT_LOSS_REGISTRY",
+    "ASSIGNER_REGISTRY",
     "BOX_FEATURES_REGISTRY",
+    "EXTRA_HEAD_REGISTRY",
     "MINER_REGISTRY",
     "TEACHER_REGISTRY",
+    "BoostedOICR",
+    "BoostedOICRHeads",
+    "BoostedOICRWithTTA",
+    "BoxFeatures",
     "DetectionEvaluator",
+    "DetectionMapper",
     "Detector",
+    "ExtraHead",
+    "Targets",
+    "TeacherOutput",
     "add_boicr_config",
 ]
-__getattr__ = lazy_exports(
-    __name__,
-    BOX_FEATURES_REGISTRY=".modeling.box_features",
-    MINER_REGISTRY=".modeling.mining",
-    TEACHER_REGISTRY=".modeling.teachers",
-    DetectionEvaluator=".evaluation",
-    Detector=".method",
-    add_boicr_config=".config",
-)
+
+if not is_command("boicr"):  # The command reads its arguments first, so that `--help` answers at once.
+    require_detectron2()
+    import_module(".method", __name__)

@@ -3,7 +3,7 @@
 import torch
 from detectron2.config import CfgNode
 
-from weak_d2.model_file import Weights
+from weak_d2.checkpoint.model_file import Weights
 
 # Their network takes BGR from 0 to 255, less these means (given here as R, G, B).
 PIXEL_MEAN = (122.7717, 115.9465, 102.9801)

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from weak_d2.cli import CommandLine
+from weak_d2.cli.parser import CommandLine
 
 VERBS = "boicr_d2.verbs"
 
@@ -14,14 +14,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     label.add_argument("--format", choices=("coco", "voc", "yolo"), default="coco", help="default: %(default)s")
 
     propose = cli.verb(
-        "propose", "make proposals, and report their recall where there are boxes", "data", "overrides", module=VERBS
+        "propose",
+        "run Selective Search, and report its recall where there are boxes",
+        "data",
+        "overrides",
+        module=VERBS,
     )
     propose.add_argument("-o", "--output", metavar="FILE", type=Path, help="also write a Detectron2 proposal file")
-    propose.add_argument("--config", metavar="NAME_OR_FILE", default="boicr_vgg16", help="default: %(default)s")
+    propose.add_argument(
+        "--config",
+        metavar="NAME_OR_FILE",
+        default="boicr_vgg16",
+        help="for its BOICR.SEARCH_ keys; default: %(default)s",
+    )
 
     score = cli.verb("score", "score detections that any program wrote", module=VERBS)
     score.add_argument(
-        "detections", metavar="DETECTIONS", type=Path, help="a folder of VOC result files, or COCO results"
+        "detections",
+        metavar="DETECTIONS",
+        type=Path,
+        help="predictions.json, COCO results, or a folder of VOC result files",
     )
     cli.add_arguments(score, "data", "--json")
     return cli.main(argv)

@@ -7,32 +7,41 @@ from detectron2.config import CfgNode
 from PIL import Image
 from torch import nn
 
-from weak_d2.boxes import rounded
-from weak_d2.data.dataset import Record, locate, true_corners
-from weak_d2.drawing import COLOURS, Canvas
-from weak_d2.errors import UserError
-from weak_d2.method import Method, Prediction
-from weak_d2.model_file import Weights
-from weak_d2.predictor import Predictor
+from weak_d2.checkpoint.model_file import Weights
+from weak_d2.data.dataset import Record, true_corners
+from weak_d2.data.names import parse_name
+from weak_d2.engine.method import METHODS, Method, Prediction
+from weak_d2.engine.predictor import Predictor
+from weak_d2.ops.boxes import rounded
+from weak_d2.utils.drawing import COLOURS, Canvas
+from weak_d2.utils.errors import UserError
 
-from . import authors
+from . import authors, compatibility
 from .config import add_boicr_config
-from .evaluation import DetectionEvaluator, to_detections
-from .feature_mapper import FeatureMapper
-from .labelling import choose_detections
-from .mapper import DetectionMapper
-from .proposals.files import attach_proposals
+from .data.feature_mapper import FeatureMapper
+from .data.mapper import DetectionMapper, tags_travel_as_boxes
+from .data.proposal_files import attach_proposals
+from .evaluation.evaluator import DetectionEvaluator, to_detections
+from .evaluation.labelling import Keep
+from .modeling import BoostedOICRWithTTA
+from .modeling.cached_features import WithCachedFeatures
 
 
 class Boicr(Method):
+    name = "boicr"
     one_tag_per_image = False
     evaluator = DetectionEvaluator
+    add_config = staticmethod(add_boicr_config)
+    check_config = staticmethod(compatibility.check_boicr_config)
+    upgrade_format_1 = staticmethod(compatibility.upgrade_format_1)
+    tags_travel_as_boxes = staticmethod(tags_travel_as_boxes)
 
-    def add_config(self, cfg: CfgNode) -> None:
-        add_boicr_config(cfg)
+    def build_mapper(self, cfg: CfgNode, is_train: bool) -> DetectionMapper:
+        return (FeatureMapper if cfg.BOICR.CACHE_FEATURES else DetectionMapper)(cfg, is_train)
 
-    def build_mapper(self, cfg: CfgNode, model: nn.Module, is_train: bool) -> DetectionMapper:
-        return (FeatureMapper if cfg.BOICR.CACHE_FEATURES else DetectionMapper)(cfg, model, is_train)
+    def wrap_model(self, cfg: CfgNode, model: Any) -> nn.Module:
+        on_images = BoostedOICRWithTTA(cfg, model) if cfg.TEST.AUG.ENABLED else model
+        return WithCachedFeatures(model, on_images) if cfg.BOICR.CACHE_FEATURES else on_images
 
     def load_records(self, cfg: CfgNode, dataset_name: str, is_train: bool) -> list[Record]:
         records = super().load_records(cfg, dataset_name, is_train)
@@ -44,10 +53,10 @@ class Boicr(Method):
             return records
         if len(files) != len(names):
             raise UserError(f"DATASETS.PROPOSAL_FILES_{stage} needs one file for each of DATASETS.{stage}.")
-        path = locate(files[names.index(dataset_name)])[0]
+        path = parse_name(files[names.index(dataset_name)]).path
         return attach_proposals(records, path, cfg.DATASETS[f"PRECOMPUTED_PROPOSAL_TOPK_{stage}"])
 
-    def what_is_learnt(self, cfg: CfgNode, record: Record) -> Any:
+    def training_targets(self, cfg: CfgNode, record: Record) -> Any:
         boxes = [[box["category_id"], *true_corners(box)] for box in record["annotations"] if cfg.BOICR.TRAIN_ON_BOXES]
         proposals = [zlib.crc32(record["proposal_boxes"].tobytes())] if "proposal_boxes" in record else []
         return [*record["tags"], *boxes, *proposals]
@@ -56,7 +65,7 @@ class Boicr(Method):
         return authors.convert(weights, cfg) if authors.is_authors(weights) else weights
 
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
-        found = choose_detections(to_detections(output["instances"]), cfg)
+        found = Keep.from_config(cfg).detections(to_detections(output["instances"]))
         return {
             "detections": [
                 {"label": cfg.WEAK.CLASSES[label], "score": float(score), "box": rounded(box)}
@@ -72,7 +81,7 @@ class Boicr(Method):
         return canvas.image
 
 
-METHOD = Boicr()
+METHOD = METHODS["boicr"] = Boicr()
 
 
 class Detector(Predictor):

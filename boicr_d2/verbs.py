@@ -2,28 +2,32 @@
 
 import logging
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 
-from weak_d2.boxes import paired_iou
-from weak_d2.config import load_config
-from weak_d2.data.catalog import raise_problems, register_data
-from weak_d2.data.check import broken_images
-from weak_d2.data.dataset import Dataset, open_data
-from weak_d2.errors import UserError
-from weak_d2.evaluation import evaluate
-from weak_d2.files import is_unused
-from weak_d2.method import Method
-from weak_d2.model_file import load_model
-from weak_d2.verbs import print_scores, scoring_data
+from weak_d2.checkpoint.model_file import find_model_file
+from weak_d2.cli.eval import print_scores, scoring_data
+from weak_d2.data.catalog import raise_problems
+from weak_d2.data.check import inspect_images
+from weak_d2.data.dataset import Dataset, Record, open_data
+from weak_d2.engine.inference import Inference
+from weak_d2.engine.loading import check_config, load_config, load_model
+from weak_d2.engine.method import Method
+from weak_d2.engine.setup import register_data
+from weak_d2.ops.boxes import paired_iou, rounded
+from weak_d2.utils.digests import content_digest
+from weak_d2.utils.errors import UserError
+from weak_d2.utils.job import UNFINISHED, resumable
+from weak_d2.utils.outputs import OutputFolder, is_unused
 
-from .evaluation import collect_truths, score_detections
-from .label_files import write_labels
-from .labelling import choose_labels
-from .metrics import best_of_each_class
-from .proposals.files import write_proposals
-from .proposals.selective_search import Search
-from .result_files import read_results
+from .data.label_files import Label, write_labels
+from .data.proposal_files import pickle_proposals
+from .evaluation.evaluator import collect_truths, read_output, score_detections
+from .evaluation.labelling import Keep
+from .evaluation.metrics import best_of_each_class
+from .evaluation.result_files import read_results
+from .modeling import Search
 
 logger = logging.getLogger(__name__)
 
@@ -35,31 +39,49 @@ def _open_sound_data(data: str) -> Dataset:
 
 
 def run_label(method: Method, args: Namespace) -> None:
-    if not is_unused(args.output):  # It may hold labels that someone has corrected since.
+    output = OutputFolder(args.output)
+    if (output.path / UNFINISHED).exists():  # Finished labels stay: a person may be at work on them.
+        output.remove_own_files("")
+    if not is_unused(output.path):
         raise UserError(f"{args.output} is already in use. Choose another folder.")
-    cfg, model = load_model(method.add_config, args.model, args.overrides)
+    cfg, model = load_model(method, args.model, args.overrides)
     cfg.DATASETS.TEST = (args.data,)
     register_data(cfg)
     records = method.load_records(cfg, args.data, is_train=False)
     if not any(record["tags"] for record in records):
         raise UserError(f"{args.data} has no tags to find boxes for. `boicr predict` needs none.")
-    raise_problems(args.data, broken_images(records))
-    evaluator = evaluate(method, cfg, model, args.data)
-    labels = [
-        choose_labels(found, best, record["tags"], cfg)
-        for (found, best), record in zip(evaluator.kept, records, strict=True)
-    ]
-    write_labels(args.output, args.format, records, labels, cfg.WEAK.CLASSES)
-    logger.info("%d boxes in %d images: see %s.", sum(len(each.scores) for each in labels), len(records), args.output)
+    raise_problems(args.data, inspect_images(records)[1])
+    inference, mapper, keep = Inference(cfg, model.eval()), method.build_mapper(cfg, False), Keep.from_config(cfg)
+
+    def label(record: Record) -> list[Label]:
+        found = keep.labels(*read_output(inference([mapper(record)])[0]), record["tags"])
+        return [(int(label), rounded(box), float(score)) for _, label, box, score in zip(*found, strict=True)]
+
+    settings = content_digest(find_model_file(args.model)), cfg.dump(), [record["tags"] for record in records]
+    with resumable(output.path, settings) as job:
+        mapper.prepare(model, records)
+        results = inference.runtime.map(
+            lambda r: job.result(Path(r["file_name"]), lambda: label(r)), records, "Labelling"
+        )
+        labels = list(results)
+        write_labels(output, args.format, records, labels, cfg.WEAK.CLASSES)
+    logger.info("%d boxes in %d images: see %s.", sum(map(len, labels)), len(records), args.output)
 
 
 def run_propose(method: Method, args: Namespace) -> None:
-    records = _open_sound_data(args.data).records
-    search = Search(load_config(method.add_config, args.config, args.overrides))
+    output = OutputFolder(args.output.parent) if args.output else None
+    if output:
+        output.require_writable([args.output.name])
+    cfg = load_config(method, args.config, args.overrides)
+    check_config(cfg)
+    if cfg.MODEL.PROPOSAL_GENERATOR.NAME not in ("SelectiveSearch", "PrecomputedProposals"):
+        raise UserError(f"`propose` runs Selective Search. {args.config} makes its own proposals as it trains.")
+    records, search = _open_sound_data(args.data).records, Search(cfg)
     search.fill_cache([record["file_name"] for record in records])
     boxes = [search.cached(record["file_name"]) for record in records]
-    if args.output:
-        write_proposals(args.output, records, boxes)
+    if output:
+        with output.replacing(args.output.name) as temporary:
+            temporary.write_bytes(pickle_proposals(records, boxes))
     print(f"{len(records)} images, {np.mean([len(each) for each in boxes]):.0f} proposals each on average")
     truths = collect_truths(records)
     wanted = zip(truths.images[~truths.difficult], truths.boxes[~truths.difficult], strict=True)

@@ -4,10 +4,12 @@ WEAK:
   METHOD: boicr
   PRECISION: fastest
   IMAGE_PER_THREAD: True
+  LEARN_HELD_OUT: True
   REVIEW_TRAINING_TAGS: True
 MODEL:
   BACKBONE:
     NAME: FrozenViT
+    FREEZE_AT: 100  # All of it.
   TIMM:
     NAME: vit_small_patch14_reg4_dinov2.lvd142m
   PROPOSAL_GENERATOR:

@@ -3,9 +3,11 @@ _BASE_: fdl_resnet50.yaml
 WEAK:
   PRECISION: fastest
   IMAGE_PER_THREAD: True
+  LEARN_HELD_OUT: True
 MODEL:
   BACKBONE:
     NAME: FrozenViT
+    FREEZE_AT: 100  # All of it.
   TIMM:
     NAME: vit_small_patch14_reg4_dinov2.lvd142m
   ANCHOR_GENERATOR:

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from weak_d2.cli import CommandLine
+from weak_d2.cli.parser import CommandLine
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,8 +1,6 @@
 from detectron2.config import CfgNode
 
-from weak_d2.config import add_weak_config
-
-from . import meta_arch, rpn  # noqa: F401  (registers them)
+from weak_d2.config.defaults import add_weak_config
 
 
 def add_fdl_config(cfg: CfgNode) -> None:
@@ -19,6 +17,7 @@ def add_fdl_config(cfg: CfgNode) -> None:
     fdl.TOP_REGIONS = 4  # K
     fdl.NMS_THRESH = 0.25  # Chosen regions overlap by less than this IoU.
     fdl.RPN_CHANNELS = 128  # The width of its levels.
+    fdl.RPN_GRID = 14  # The backbone's last map is resampled to this side for it.
     # These three need a frozen ViT.
     fdl.ATTENTION_PRIOR = 0.0  # Adds to an anchor's score for the backbone's attention that it holds.
     fdl.CLASS_TOKEN = False  # The heads read the class token, not the mean of the last map that Grad-CAM takes.
@@ -37,8 +36,10 @@ def add_fdl_config(cfg: CfgNode) -> None:
     # Predict with the object head alone, in one pass of the backbone (table 4).
     fdl.WHOLE_IMAGE = False
     fdl.ATTENTION_MAP = "grad_cam"  # Or "foreground", which needs a ViT and is the same for all classes.
-    # The object box encloses all of the attention map that is above this share of its range.
+    # The object box encloses all of the attention map that is above this share of its range, on a grid of MASK_SIDE.
     fdl.ATTENTION_THRESH = 0.125
+    fdl.MASK_SIDE = 224
+    fdl.ATTENTION_SIDE = 32  # Cells along the long side of the map in predictions.json.
 
     cfg.MODEL.META_ARCHITECTURE = "FDL"
     cfg.MODEL.BACKBONE.FREEZE_AT = 0

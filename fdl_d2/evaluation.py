@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weak_d2.boxes import paired_iou
 from weak_d2.data.dataset import Record, true_corners
-from weak_d2.errors import UserError, some_of
-from weak_d2.files import write_json
-from weak_d2.scores import Evaluator, Figures, Scores, Verdict, mean_of_known
+from weak_d2.evaluation.evaluator import Evaluator
+from weak_d2.evaluation.scores import Figures, ImageResult, Scores, mean_of_known
+from weak_d2.ops.boxes import paired_iou
+from weak_d2.utils.errors import UserError, some_of
+from weak_d2.utils.files import to_json
 
-from .attention import object_box
+from .modeling.attention import object_box
 
 HIT_IOU = 0.5
 
@@ -37,7 +38,7 @@ def _figures(record: Record, answer: Answer) -> Figures:
 class ClassificationEvaluator(Evaluator):
     """Images of classes that the model does not know have no tag, and are left out.
 
-    `output_dir` gets answers.json, with each image's true and predicted class.
+    `output_dir` also gets answers.json, with each image's true and predicted class.
     """
 
     task = "classification"
@@ -49,32 +50,34 @@ class ClassificationEvaluator(Evaluator):
         if not any(record["tags"] for record in self.records):
             raise UserError(f"{dataset_name} has no classes to score against. `fdl predict` needs none.")
 
-    def keep(self, inputs: dict[str, Any], output: dict[str, Any]) -> Answer | None:
-        if not inputs["tags"]:
+    def keep(self, record: Record, output: dict[str, Any]) -> Answer | None:
+        if not record["tags"]:
             return None
-        label, probabilities = inputs["tags"][0], output["probabilities"]
+        label, probabilities = record["tags"][0], output["probabilities"]
         return Answer(
             probabilities.argsort(descending=True, stable=True)[:5].tolist(),
             probabilities.max().item(),
             probabilities[label].item(),
             {head: int(values.argmax()) for head, values in output["heads"].items()},
-            object_box(output["attention"][label], output["frame"], output["attention_threshold"]).numpy(),
+            object_box(
+                output["attention"][label], output["frame"], output["attention_threshold"], output["mask_side"]
+            ).numpy(),
         )
 
     def score(self, kept: list[Answer | None]) -> Scores:
         answered = [(record, answer) for record, answer in zip(self.records, kept, strict=True) if answer]
         figures = [_figures(record, answer) for record, answer in answered]
         by_class: dict[str, list[Figures]] = {name: [] for name in self.classes}
-        verdicts, answers = [], []
+        images, answers = [], []
         for (record, answer), row in zip(answered, figures, strict=True):
             true, said = self.classes[record["tags"][0]], self.classes[answer.top5[0]]
             by_class[true].append(row)
             answers.append({"file": record["file_name"], "true": true, "predicted": said})
             doubt = answer.top_probability - answer.true_probability
             reason = f"taken for {said} at {answer.top_probability:.2f}"
-            verdicts.append(Verdict(record["file_name"], [true], answer.true_probability, doubt, reason))
-        if self.output_dir:
-            write_json(self.output_dir / "answers.json", answers)
+            images.append(ImageResult(record["file_name"], [true], answer.true_probability, doubt, reason))
+        if self.output:
+            self.output.write_text("answers.json", to_json(answers) + "\n")
         return Scores(
             {name: mean_of_known([row[name] for row in figures]) for name in figures[0]},
             {
@@ -82,5 +85,5 @@ class ClassificationEvaluator(Evaluator):
                 for label, rows in by_class.items()
             },
             Counter((each["true"], each["predicted"]) for each in answers if each["true"] != each["predicted"]),
-            verdicts,
+            images,
         )

@@ -6,35 +6,35 @@ import numpy as np
 from detectron2.config import CfgNode
 from PIL import Image
 
-from weak_d2.boxes import rounded
-from weak_d2.drawing import COLOURS, Canvas, side_by_side
-from weak_d2.method import Method, Prediction
-from weak_d2.predictor import Predictor
+from weak_d2.engine.method import METHODS, Method, Prediction
+from weak_d2.engine.predictor import Predictor
+from weak_d2.ops.boxes import rounded
+from weak_d2.utils.drawing import COLOURS, Canvas, side_by_side
 
-from .attention import object_box, over_whole_image
+from . import compatibility
 from .config import add_fdl_config
 from .evaluation import ClassificationEvaluator
-
-ATTENTION_SIDE = 32  # Cells along the long side of the map in predictions.json.
+from .modeling.attention import object_box, over_whole_image
 
 
 class Fdl(Method):
+    name = "fdl"
     one_tag_per_image = True
     evaluator = ClassificationEvaluator
-
-    def add_config(self, cfg: CfgNode) -> None:
-        add_fdl_config(cfg)
+    add_config = staticmethod(add_fdl_config)
+    check_config = staticmethod(compatibility.check_fdl_config)
+    upgrade_format_1 = staticmethod(compatibility.upgrade_format_1)
 
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
         scores, labels = (each[:5].tolist() for each in output["probabilities"].sort(descending=True, stable=True))
         top5 = [{"label": cfg.WEAK.CLASSES[label], "score": score} for label, score in zip(labels, scores, strict=True)]
         attention, frame = output["attention"][labels[0]], output["frame"]
         parts = zip(output["part_boxes"], output["part_scores"].tolist(), strict=True)
-        heat = over_whole_image(attention, frame, width, height, ATTENTION_SIDE)
+        heat = over_whole_image(attention, frame, width, height, cfg.FDL.ATTENTION_SIDE)
         return top5[0] | {
             "top5": top5,
             "parts": [{"box": rounded(box), "score": score} for box, score in parts],
-            "object_box": rounded(object_box(attention, frame, output["attention_threshold"])),
+            "object_box": rounded(object_box(attention, frame, output["attention_threshold"], output["mask_side"])),
             "attention": heat.astype(float).round(2).tolist(),
         }
 
@@ -49,7 +49,7 @@ class Fdl(Method):
         return side_by_side([parts.image, heat.image])
 
 
-METHOD = Fdl()
+METHOD = METHODS["fdl"] = Fdl()
 
 
 class Classifier(Predictor):

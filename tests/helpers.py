@@ -1,15 +1,17 @@
+import zlib
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
+import thin_networks  # noqa: F401  (registers them)
 import torch
 from detectron2.utils.events import EventStorage
 from PIL import Image
 
 from weak_d2 import register_data
-from weak_d2.config import load_config
-from weak_d2.model_file import build_new_model
+from weak_d2.engine.loading import load_config
+from weak_d2.modeling.build import build_model
 
 ROOT = Path(__file__).parent.parent
 TINY = {method: ROOT / f"tests/configs/{method}_tiny.yaml" for method in ("boicr", "fdl")}
@@ -37,7 +39,7 @@ def words(settings):
 
 
 def make_cfg(method, data=None, settings=None, config=None):
-    cfg = load_config(method_object(method).add_config, str(config or TINY[method]), words(settings or {}))
+    cfg = load_config(method_object(method), str(config or TINY[method]), words(settings or {}))
     if data:
         cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = (str(data),)
         register_data(cfg)
@@ -46,15 +48,27 @@ def make_cfg(method, data=None, settings=None, config=None):
 
 def make_model(cfg):
     torch.manual_seed(0)
-    return build_new_model(cfg)
+    return build_model(cfg)
+
+
+def make_records(cfg):
+    return method_object(cfg.WEAK.METHOD).load_records(cfg, cfg.DATASETS.TRAIN[0], is_train=True)
+
+
+def make_mapper(cfg, model, is_train):
+    mapper = method_object(cfg.WEAK.METHOD).build_mapper(cfg, is_train)
+    mapper.prepare(model, [])
+    return mapper
 
 
 def make_inputs(cfg, model, count, is_train):
-    method = method_object(cfg.WEAK.METHOD)
-    mapper = method.build_mapper(cfg, model, is_train)
-    np.random.seed(0)
-    records = method.load_records(cfg, cfg.DATASETS.TRAIN[0], is_train)[:count]
-    return [mapper(record) | {"seed": index} for index, record in enumerate(records)]
+    mapper = make_mapper(cfg, model, is_train)
+    return [mapper(record | {"seed": index}) for index, record in enumerate(make_records(cfg)[:count])]
+
+
+def wrapped(cfg, model):
+    """The model as the trainer and the commands call it."""
+    return method_object(cfg.WEAK.METHOD).wrap_model(cfg, model)
 
 
 def losses_of(model, inputs, step=1):
@@ -74,7 +88,24 @@ def random_boxes(random, count, side=100):
     return (corners + np.array([[0], [1]])).reshape(count, 4).astype(np.float32)
 
 
-def write_image(path, size=(40, 30), colour="teal"):
+def write_image(path, size=(40, 30), colour=None):
+    """Without a colour, a picture of its own for each path."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", size, colour).save(path)
+    noise = np.random.default_rng(zlib.crc32("/".join(path.parts[-3:]).encode())).integers(
+        256, size=(4, 4, 3), dtype=np.uint8
+    )
+    (Image.new("RGB", size, colour) if colour else Image.fromarray(noise).resize(size, Image.Resampling.NEAREST)).save(
+        path
+    )
     return path
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def contents(folder):
+    """Every file below the folder, with its bytes."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

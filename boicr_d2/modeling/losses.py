@@ -1,13 +1,21 @@
 """The paper's scores and losses for one image.
 
 Shapes: R proposals, C classes. An agent's column C is background. `tags` is (C,), 1 where the class is present.
+An agent's loss is a function `(logits (R, C + 1), targets) -> a number`.
 """
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+from detectron2.utils.registry import Registry
 from torch import Tensor
 
+from .assigners import Targets
+
+AGENT_LOSS_REGISTRY = Registry("AGENT_LOSS")
 EPSILON = 1e-6
+type AgentLoss = Callable[[Tensor, Targets], Tensor]
 
 
 def two_stream_scores(class_logits: Tensor, detection_logits: Tensor) -> Tensor:
@@ -22,9 +30,20 @@ def image_loss(image_scores: Tensor, tags: Tensor) -> Tensor:
     return -torch.where(tags > 0, scores, 1 - scores).log().mean()
 
 
-def agent_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+@AGENT_LOSS_REGISTRY.register()
+def weighted_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
     """Eq. 5. Ignored proposals have weight 0, but count in the mean."""
-    return (F.cross_entropy(logits, labels, reduction="none") * weights).mean()
+    return (F.cross_entropy(logits, targets.gt_classes, reduction="none") * targets.weights).mean()
+
+
+@AGENT_LOSS_REGISTRY.register()
+def cluster_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
+    """PCL's loss on bags (Tang et al. 2018): a seed's positives are judged by their mean probability."""
+    own = -F.cross_entropy(logits, targets.gt_classes, reduction="none")
+    positive, bags = targets.gt_classes < logits.shape[1] - 1, targets.matched_idxs
+    empty = own.new_zeros(int(bags.max()) + 1)
+    means = empty.index_add(0, bags, own.exp() * positive) / empty.index_add(0, bags, positive.float()).clamp(min=1)
+    return -(torch.where(positive, means.clamp(min=EPSILON).log()[bags], own) * targets.weights).mean()
 
 
 def distillation_scores(agent_scores: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """The detector. Images go through it one at a time, since padding would make each depend on its batch."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import (
@@ -14,20 +16,21 @@ from detectron2.modeling import (
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
-from weak_d2.choices import choose
-from weak_d2.data.mapper import Inputs
-from weak_d2.errors import UserError
-from weak_d2.image_model import ImageModel
-from weak_d2.seeds import generator_for
+from weak_d2.data.mapper import Inputs, Size
+from weak_d2.modeling.image_model import ImageModel
+from weak_d2.utils.choices import choose
+from weak_d2.utils.errors import UserError
+from weak_d2.utils.seeds import seed_of
 
-from ..proposals.boxes import boxes_or_whole_image
 from .losses import mean_losses
-from .views import list_views
+from .proposals.boxes import boxes_or_whole_image
+
+type Features = dict[str, Tensor]
 
 
 @META_ARCH_REGISTRY.register()
 class BoostedOICR(ImageModel):
-    """Takes Detectron2's input dicts with `tags`, and computes the `features` and `proposals` that they lack.
+    """Takes Detectron2's input dicts with `tags`, and computes the `proposals` that they lack.
 
     At test it returns `instances`, and `best`: the best box of every class, whatever the thresholds.
     """
@@ -38,79 +41,89 @@ class BoostedOICR(ImageModel):
         *,
         proposal_generator: nn.Module | None,
         roi_heads: Any,
-        min_proposal_side: float,
-        max_proposals: int,
-        test_views: CfgNode | None,
+        min_proposal_side: float = 0,
+        max_proposals: int = 4096,
+        class_names: Sequence[str] = (),
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
         self.proposal_generator, self.roi_heads = proposal_generator, roi_heads
-        self.min_proposal_side, self.max_proposals, self.test_views = min_proposal_side, max_proposals, test_views
+        self.min_proposal_side, self.max_proposals, self.class_names = min_proposal_side, max_proposals, [*class_names]
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         shared = super().from_config(cfg)
-        shapes = shared["backbone"].output_shape()
-        sources = [*PROPOSAL_GENERATOR_REGISTRY, ("PrecomputedProposals", None)]
-        choose(sources, "MODEL.PROPOSAL_GENERATOR.NAME", cfg.MODEL.PROPOSAL_GENERATOR.NAME)
+        shapes, source = shared["backbone"].output_shape(), cfg.MODEL.PROPOSAL_GENERATOR
+        if source.NAME != "PrecomputedProposals":
+            choose(PROPOSAL_GENERATOR_REGISTRY, "MODEL.PROPOSAL_GENERATOR.NAME", source.NAME)
         return shared | {
             "proposal_generator": build_proposal_generator(cfg, shapes),
             "roi_heads": build_roi_heads(cfg, shapes),
-            "min_proposal_side": cfg.MODEL.PROPOSAL_GENERATOR.MIN_SIZE,
+            "min_proposal_side": source.MIN_SIZE,
             "max_proposals": cfg.MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE,
-            "test_views": cfg.TEST.AUG.clone() if cfg.TEST.AUG.ENABLED else None,
+            "class_names": cfg.WEAK.CLASSES,
         }
 
     def forward(self, batched_inputs: list[Inputs]) -> Any:
         if self.training:
-            return mean_losses([self._losses(inputs) for inputs in batched_inputs])
+            return mean_losses([self.losses(inputs, self.features_of(inputs["image"])) for inputs in batched_inputs])
         return [self._detect(inputs) for inputs in batched_inputs]
 
-    def features_of(self, image: Tensor) -> dict[str, Tensor]:
+    def _detect(self, inputs: Inputs) -> dict[str, Instances]:
+        _, boxes, scores = self.score_view(inputs["image"], self.given_boxes(inputs))
+        return self.select(inputs, boxes, scores, image_size(inputs["image"]))
+
+    def features_of(self, image: Tensor) -> Features:
         return self.backbone(self.normalise(image)[None])
 
-    def propose(self, image: Tensor, features: dict[str, Tensor]) -> Instances:
+    def propose(self, image: Tensor, features: Features, target: Instances | None = None) -> tuple[Instances, Features]:
+        """The proposals, and the generator's losses."""
         if self.proposal_generator is None:
             raise UserError("With PrecomputedProposals, every input needs `proposals`.")
-        return self.proposal_generator(ImageList.from_tensors([self.normalise(image)]), features, None)[0][0]
+        images = ImageList(self.normalise(image)[None], [image_size(image)])
+        (proposals,), losses = self.proposal_generator(images, features, None if target is None else [target])
+        return proposals, losses
 
-    def _usable(self, proposals: Instances) -> Instances:
+    def _large_enough(self, proposals: Instances) -> Instances:
         return proposals[proposals.proposal_boxes.nonempty(self.min_proposal_side)]
 
-    def _given_features(self, inputs: Inputs) -> dict[str, Tensor]:
-        return {name: values.to(self.device).float() for name, values in inputs.get("features", {}).items()}
+    def given_boxes(self, inputs: Inputs) -> Tensor | None:
+        return boxes_or_whole_image(self._large_enough(inputs["proposals"])) if "proposals" in inputs else None
 
-    def _losses(self, inputs: Inputs) -> dict[str, Tensor]:
-        features = self._given_features(inputs) or self.features_of(inputs["image"])
-        proposals = inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)
-        proposals = self._usable(proposals)
+    def losses(self, inputs: Inputs, features: Features, picture: Callable[[], Tensor] | None = None) -> Features:
+        """Of one image. `picture` gives its pixels for drawing, if the inputs lack them."""
+        size = inputs["proposals"].image_size if "proposals" in inputs else image_size(inputs["image"])
+        target = Instances(size, gt_classes=torch.tensor(self.tags_of(inputs), dtype=torch.long))
+        given = (inputs["proposals"], {}) if "proposals" in inputs else self.propose(inputs["image"], features, target)
+        proposals, proposal_losses = self._large_enough(given[0]), given[1]
         if len(proposals) > self.max_proposals:
-            chosen = generator_for(inputs).permutation(len(proposals))[: self.max_proposals]
+            chosen = np.random.default_rng(seed_of(inputs)).permutation(len(proposals))[: self.max_proposals]
             proposals = proposals[torch.from_numpy(chosen)]
-        target = Instances(proposals.image_size, gt_classes=torch.tensor(inputs["tags"], dtype=torch.long))
-        return self.roi_heads(None, features, [proposals], [target])[1]
+        (seeds,), losses = self.roi_heads(None, features, [proposals], [target])
+        if isinstance(seeds, list) and seeds and self.is_time_to_draw():
+            panels = [zip(each.gt_boxes.tensor.tolist(), self._captions(each), strict=True) for each in seeds]
+            self.draw("The seeds of each agent", picture() if picture else inputs["image"], panels)
+        return losses | proposal_losses
 
-    def _score_views(self, inputs: Inputs, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-        """Each proposal's box and scores, averaged over the views."""
-        boxes, found = boxes_or_whole_image(self._usable(inputs["proposals"])) if "proposals" in inputs else None, []
-        for view in list_views(size, self.test_views):
-            image = view.of_image(inputs["image"])
-            features = self.features_of(image)
-            if boxes is None:
-                boxes = view.undo(boxes_or_whole_image(self._usable(self.propose(image, features))))
-            moved, scores = self.roi_heads.score(features, view.of_boxes(boxes))
-            found.append((view.undo(moved), scores))
-        moved, scores = (torch.stack(each).mean(0) for each in zip(*found, strict=True))
-        return moved, scores
+    def _captions(self, seeds: Instances) -> list[str]:
+        pairs = zip(seeds.gt_classes.tolist(), seeds.gt_weights.tolist(), strict=True)
+        return [f"{self.class_names[label] if self.class_names else label} {weight:.2f}" for label, weight in pairs]
 
-    def _detect(self, inputs: Inputs) -> dict[str, Instances]:
-        if features := self._given_features(inputs):
-            size = inputs["proposals"].image_size
-            boxes, scores = self.roi_heads.score(features, boxes_or_whole_image(self._usable(inputs["proposals"])))
-        else:
-            size = tuple(inputs["image"].shape[1:])
-            boxes, scores = self._score_views(inputs, size)
+    def score_view(self, image: Tensor, proposals: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """For one (3, H, W) view: its (R, 4) proposals, their final boxes, and their (R, C) scores."""
+        features = self.features_of(image)
+        if proposals is None:
+            proposals = boxes_or_whole_image(self._large_enough(self.propose(image, features)[0]))
+        boxes, scores = self.roi_heads.score(features, proposals)
+        return proposals, boxes, scores
+
+    def select(self, inputs: Inputs, boxes: Tensor, scores: Tensor, size: Size) -> dict[str, Instances]:
+        """The output for an image of `size`, in the original's pixels."""
         selection = self.roi_heads.selection
         results = {"instances": selection.detections(boxes, scores, size), "best": selection.best(boxes, scores, size)}
         height, width = inputs.get("height", size[0]), inputs.get("width", size[1])
         return {name: detector_postprocess(each, height, width) for name, each in results.items()}
+
+
+def image_size(image: Tensor) -> Size:
+    return int(image.shape[1]), int(image.shape[2])

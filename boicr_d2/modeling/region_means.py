@@ -4,20 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-STRIP_SHARE = 0.2
-
-
-def normalised_patches(features: dict[str, Tensor], names: list[str]) -> Tensor:
-    """(H, W, D): one image's named maps side by side, each at unit variance in every patch.
-
-    Several heads read this, so it is kept in `features`.
-    """
-    key = f"normalised {names}"
-    if key not in features:
-        maps = (features[name][0].permute(1, 2, 0) for name in names)
-        features[key] = torch.cat([F.layer_norm(each, each.shape[2:]) for each in maps], dim=2)
-    return features[key]
-
 
 def to_cells(boxes: Tensor, stride: int) -> Tensor:
     """Rounded to the grid, and at least one cell in size."""
@@ -25,10 +11,10 @@ def to_cells(boxes: Tensor, stride: int) -> Tensor:
     return torch.cat([cells[:, :2], torch.maximum(cells[:, 2:], cells[:, :2] + 1)], dim=1)
 
 
-def outer_strips(cells: Tensor) -> Tensor:
-    """(R, 4, 4): the strips just outside each side of (R, 4) boxes."""
+def outer_strips(cells: Tensor, share: float) -> Tensor:
+    """(R, 4, 4): the strips just outside each side of (R, 4) boxes, as wide as a `share` of the box."""
     x0, y0, x1, y1 = cells.unbind(1)
-    dx, dy = ((cells[:, 2:] - cells[:, :2]) * STRIP_SHARE).round().long().clamp(min=1).unbind(1)
+    dx, dy = ((cells[:, 2:] - cells[:, :2]) * share).round().long().clamp(min=1).unbind(1)
     corners = [x0 - dx, y0, x0, y1, x1, y0, x1 + dx, y1, x0, y0 - dy, x1, y0, x0, y1, x1, y1 + dy]
     return torch.stack(corners, dim=1).view(-1, 4, 4)
 

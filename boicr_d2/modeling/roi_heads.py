@@ -1,10 +1,7 @@
-"""The first teacher, K refinement agents and the distillation agent, on shared box features.
+"""The first teacher, the agents and any extra heads, behind Detectron2's interface for ROI heads."""
 
-Shapes: R proposals, C classes, A agents (the distillation agent, if there is one, is the last).
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -13,90 +10,77 @@ from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.structures import Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
-from torchvision.ops import clip_boxes_to_image
 
-from weak_d2.choices import choose
-from weak_d2.errors import UserError
+from weak_d2.utils.choices import choose
+from weak_d2.utils.errors import UserError
 
-from ..proposals.boxes import boxes_or_whole_image
+from .agents import AnchoredAgents, RefinementAgents
 from .box_features import BOX_FEATURES_REGISTRY, BoxFeatures
-from .losses import agent_loss, distillation_scores, image_loss, mean_losses
-from .mining import MINER_REGISTRY, Miner, Supervision, Thresholds, ThresholdSchedule, supervise
-from .patch_boxes import PatchBoxes
-from .regression import BoxRegressor
-from .selection import Selection, vote
-from .teachers import TEACHER_REGISTRY, Lesson, PatchTeacher, new_linear
-
-
-class Outputs(NamedTuple):
-    boxes: Tensor  # (R, 4)
-    vectors: Tensor  # (R, width)
-    lesson: Lesson
-    logits: Tensor  # (A, R, C + 1)
+from .extra_heads import EXTRA_HEAD_REGISTRY, ExtraHead, HeadOutputs, Supervision
+from .losses import image_loss, mean_losses
+from .patches import PATCHES, normalised_patches
+from .proposals.boxes import boxes_or_whole_image
+from .selection import Selection
+from .supervision import Supervisor
+from .teachers import TEACHER_REGISTRY
 
 
 @ROI_HEADS_REGISTRY.register()
 class BoostedOICRHeads(nn.Module):
-    """Of its `targets` it reads only `gt_classes`, as the image's tags."""
+    """Of its `targets` it reads only `gt_classes`, as the image's tags. Without `agents`, it is WSDDN.
+
+    In training it returns, for each image, a list of each agent's seeds.
+    """
 
     @configurable
     def __init__(
         self,
         *,
-        num_classes: int,
+        in_features: Sequence[str],
         box_features: BoxFeatures,
         teacher: nn.Module,
-        miner: Miner,
-        regressor: BoxRegressor | None,
-        agents: int,
-        distillation: bool,
-        thresholds: Callable[[int], Thresholds],
-        negative_weight: float,
-        anchored: bool,
-        balanced: bool,
+        agents: RefinementAgents | None,
+        supervisor: Supervisor,
         selection: Selection,
-        patch_boxes: PatchBoxes | None = None,
+        extra_heads: Sequence[ExtraHead] = (),
     ) -> None:
         super().__init__()
-        if agents < (distillation or regressor is not None):
-            raise UserError("BOICR.AGENTS must be 1 or more, or 0 without distillation and box regression.")
-        if patch_boxes and not isinstance(teacher, PatchTeacher):
-            raise UserError("BOICR.PATCH_BOXES needs the maps of BOICR.TEACHER PatchTeacher.")
-        self.num_classes, self.anchored = num_classes, anchored
-        self.box_features, self.teacher, self.miner, self.regressor = box_features, teacher, miner, regressor
-        self.refinements, self.distillation = agents, distillation
-        self.agents = new_linear(box_features.width, (agents + distillation) * (num_classes + 1)) if agents else None
-        self.thresholds, self.negative_weight = thresholds, negative_weight
-        self.balanced, self.selection, self.patch_boxes = balanced, selection, patch_boxes
+        if extra_heads and agents is None:
+            raise UserError("Box regression and other extra heads need BOICR.AGENTS 1 or more.")
+        self.in_features, self.supervisor, self.selection = list(in_features), supervisor, selection
+        self.box_features, self.teacher, self.agents = box_features, teacher, agents
+        for head in extra_heads:
+            self.add_module(head.name, head)
+        self.reads_patches = any(getattr(part, "reads_patches", False) for part in self.children())
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         heads, boicr = cfg.MODEL.ROI_HEADS, cfg.BOICR
         for name in heads.IN_FEATURES:
             choose(input_shape.items(), "MODEL.ROI_HEADS.IN_FEATURES", name)
+        if boicr.DISTILLATION and not boicr.AGENTS:
+            raise UserError("BOICR.DISTILLATION needs BOICR.AGENTS 1 or more.")
         box_features = choose(BOX_FEATURES_REGISTRY, "BOICR.BOX_FEATURES", boicr.BOX_FEATURES)(cfg, input_shape)
-        offset_weights = cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS
+        width = box_features.width
+        agents: Callable[..., Any] = AnchoredAgents if boicr.ANCHOR_TO_TEACHER else RefinementAgents
+        counts = {"num_classes": heads.NUM_CLASSES, "count": boicr.AGENTS, "distillation": boicr.DISTILLATION}
+        extra = ["BoxRegressor"] * boicr.REGRESS_BOXES + ["PatchBoxes"] * boicr.PATCH_BOXES + [*boicr.EXTRA_HEADS]
         return {
-            "num_classes": heads.NUM_CLASSES,
+            "in_features": heads.IN_FEATURES,
             "box_features": box_features,
-            "teacher": choose(TEACHER_REGISTRY, "BOICR.TEACHER", boicr.TEACHER)(cfg, input_shape, box_features.width),
-            "miner": choose(MINER_REGISTRY, "BOICR.MINER", boicr.MINER),
-            "regressor": BoxRegressor(box_features.width, offset_weights) if boicr.REGRESS_BOXES else None,
-            "patch_boxes": PatchBoxes(cfg, input_shape) if boicr.PATCH_BOXES else None,
-            "agents": boicr.AGENTS,
-            "distillation": boicr.DISTILLATION,
-            "thresholds": ThresholdSchedule(boicr.clone(), cfg.SOLVER.MAX_ITER),
-            "negative_weight": boicr.NEGATIVE_WEIGHT,
-            "anchored": boicr.ANCHOR_TO_TEACHER,
-            "balanced": boicr.BALANCE_SEEDS,
-            "selection": Selection(
-                heads.SCORE_THRESH_TEST,
-                heads.NMS_THRESH_TEST,
-                cfg.TEST.DETECTIONS_PER_IMAGE,
-                boicr.BOX_VOTING,
-                boicr.NESTED_DECAY,
-            ),
+            "teacher": choose(TEACHER_REGISTRY, "BOICR.TEACHER", boicr.TEACHER)(cfg, input_shape, width),
+            "extra_heads": [
+                choose(EXTRA_HEAD_REGISTRY, "BOICR.EXTRA_HEADS", name)(cfg, input_shape, width)
+                for name in dict.fromkeys(extra)
+            ],
+            "agents": agents(box_width=width, **counts) if boicr.AGENTS else None,
+            "supervisor": Supervisor(cfg),
+            "selection": Selection(cfg),
         }
+
+    @property
+    def extra_heads(self) -> list[ExtraHead]:
+        return [part for part in self.children() if isinstance(part, ExtraHead)]
 
     def forward(
         self,
@@ -104,91 +88,75 @@ class BoostedOICRHeads(nn.Module):
         features: dict[str, Tensor],
         proposals: list[Instances],
         targets: list[Instances] | None = None,
-    ) -> tuple[list[Instances], dict[str, Tensor]]:
+    ) -> tuple[list[Any], dict[str, Tensor]]:
         maps = [{name: values[i : i + 1] for name, values in features.items()} for i in range(len(proposals))]
         boxes = [boxes_or_whole_image(each) for each in proposals]
         if not self.training:
             each_image = zip(maps, boxes, proposals, strict=True)
             return [self.selection.detections(*self.score(m, b), each.image_size) for m, b, each in each_image], {}
-        assert targets is not None
-        losses = [self._image_losses(*image) for image in zip(maps, boxes, targets, strict=True)]
-        return proposals, mean_losses(losses)
+        if targets is None:
+            raise UserError("BoostedOICRHeads needs `instances` for the tags. Call `weak_d2.register_data(cfg)` first.")
+        seeds, losses = zip(*map(self._learn_from_image, maps, boxes, targets, strict=True), strict=True)
+        return list(seeds), mean_losses(list(losses))
 
-    def _run(self, features: dict[str, Tensor], boxes: Tensor) -> Outputs:
-        vectors = self.box_features(features, boxes)
-        lesson = self.teacher(features, boxes, vectors)
-        logits = self.agents(vectors) if self.agents else vectors[:, :0]
-        shape = self.refinements + self.distillation, self.num_classes + 1
-        logits = logits.float().unflatten(1, shape).transpose(0, 1)
-        if lesson.evidence is not None:
-            logits = logits + nn.functional.pad(lesson.evidence, (0, 1))
-        return Outputs(boxes, vectors, lesson, logits)
+    def run(self, features: dict[str, Tensor], proposals: Tensor) -> HeadOutputs:
+        if self.reads_patches:
+            features = features | {PATCHES: normalised_patches(features, self.in_features)}
+        vectors = self.box_features(features, proposals)
+        teacher = self.teacher(features, proposals, vectors)
+        logits = self.agents.logits(vectors, teacher) if self.agents else vectors.new_zeros(0)
+        return HeadOutputs(features, proposals, vectors, teacher, logits)
 
-    def _agent_scores(self, lesson: Lesson, logits: Tensor) -> Tensor:
-        scores = logits.softmax(2)[..., :-1]
-        return scores * lesson.box_scores if self.anchored else scores
+    def _mean_scores(self, outputs: HeadOutputs) -> Tensor:
+        return (
+            self.agents.scores(outputs.logits, outputs.teacher).mean(0) if self.agents else outputs.teacher.box_scores
+        )
 
-    def _mean_scores(self, outputs: Outputs) -> Tensor:
-        return self._agent_scores(outputs.lesson, outputs.logits).mean(0) if self.agents else outputs.lesson.box_scores
-
-    def _regressed(self, vectors: Tensor, boxes: Tensor) -> Tensor:
-        return self.regressor(vectors, boxes) if self.regressor else boxes
-
-    def _image_losses(self, features: dict[str, Tensor], boxes: Tensor, target: Instances) -> dict[str, Tensor]:
+    def _learn_from_image(
+        self, features: dict[str, Tensor], boxes: Tensor, target: Instances
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
         # Sizes are worked out where the proposals are, the CPU as a rule, so that a GPU is not waited for.
         device = next(iter(features.values())).device
         boxes = boxes[self.box_features.find_distinct(boxes)[0]].to(device, non_blocking=True)
         tags = target.gt_classes.unique().to(device, non_blocking=True)
-        outputs = self._run(features, boxes)
-        losses = self.losses(outputs, tags, get_event_storage().iter)
-        if self.patch_boxes:  # After `losses`: autocast keeps a weight as first used, and there it has no gradient.
-            seeds = self._final_seeds(outputs, tags, target.image_size)
-            losses["loss_patch_boxes"] = self.patch_boxes.loss(features, *seeds)
-        return losses
+        outputs = self.run(features, boxes)
+        supervision = self.supervise(outputs, tags, target.image_size, get_event_storage().iter)
+        return supervision.seeds, self.losses(outputs, supervision)
 
     @torch.no_grad()
-    def _final_seeds(self, outputs: Outputs, tags: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
-        """The boxes, scores and maps of the seeds that all agents together give, placed as detections are."""
-        boxes, scores = outputs.boxes, self._mean_scores(outputs)
-        rows, columns = self.miner(boxes, scores[:, tags]) if len(tags) else (tags, tags)
-        moved = clip_boxes_to_image(self._regressed(outputs.vectors, boxes), size)
-        classes, maps = tags[columns], outputs.lesson.maps
-        assert maps is not None
-        return vote(moved[rows], classes, moved, scores), scores[rows, classes], maps[..., classes]
+    def supervise(self, outputs: HeadOutputs, tags: Tensor, size: tuple[int, int], step: int) -> Supervision:
+        sources = self.agents.scores_to_mine(outputs.logits, outputs.teacher) if self.agents else []
+        return self.supervisor(outputs.proposals, sources, tags, size, step)
 
-    def losses(self, outputs: Outputs, tags: Tensor, step: int) -> dict[str, Tensor]:
+    def losses(self, outputs: HeadOutputs, supervision: Supervision) -> dict[str, Tensor]:
         """The terms of eq. 10, and those of the optional parts."""
-        boxes, vectors, lesson, logits = outputs
-        present = torch.zeros_like(lesson.image_scores).index_fill_(0, tags, 1)
-        losses = {"loss_image": image_loss(lesson.image_scores, present)}
-        if lesson.own_loss is not None:
-            losses["loss_teacher"] = lesson.own_loss
-        supervision = self.supervision(outputs, tags, step)
-        for agent, (labels, weights, _) in enumerate(supervision):
-            name = f"agent{agent + 1}" if agent < self.refinements else "distillation"
-            losses[f"loss_{name}"] = agent_loss(logits[agent], labels, weights)
-        if self.regressor:
-            losses["loss_boxes"] = self.regressor.loss(vectors, boxes, supervision[-1], self.num_classes)
+        teacher = outputs.teacher
+        present = torch.zeros_like(teacher.image_scores).index_fill_(0, supervision.tags, 1)
+        losses = {"loss_image": image_loss(teacher.image_scores, present)}
+        if teacher.loss is not None:
+            losses["loss_teacher"] = teacher.loss
+        if self.agents:
+            for name, logits, targets in zip(self.agents.names, outputs.logits, supervision.targets, strict=True):
+                losses[f"loss_{name}"] = self.supervisor.loss(logits, targets)
+        if heads := self.extra_heads:
+            boxes, scores = outputs.proposals, self._mean_scores(outputs).detach()
+            for head in heads:
+                losses |= head.losses(outputs, boxes, scores, supervision)
+                if (
+                    head is not heads[-1]
+                ):  # After its losses: autocast keeps a weight as first used, here without gradient.
+                    with torch.no_grad():
+                        boxes, scores = head.refine(outputs, boxes, scores)
         return losses
-
-    @torch.no_grad()
-    def supervision(self, outputs: Outputs, tags: Tensor, step: int) -> list[Supervision]:
-        """Each agent's labels: from the first teacher, from the agent before it, or from all K."""
-        boxes, _, lesson, logits = outputs
-        if not len(tags):
-            background = tags.new_full((len(boxes),), self.num_classes)
-            return [Supervision(background, boxes.new_full((len(boxes),), self.negative_weight), boxes)] * len(logits)
-        scores = self._agent_scores(lesson, logits[: self.refinements])
-        teachers = [lesson.box_scores, *scores][: self.refinements] + [distillation_scores(scores)] * self.distillation
-        thresholds = self.thresholds(step)
-        return [supervise(boxes, teacher, tags, self.miner, thresholds, self.balanced) for teacher in teachers]
 
     def score(self, features: dict[str, Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Each proposal's final box (R, 4) and scores (R, C), in one view of an image."""
-        features, boxes = dict(features), boxes.to(next(iter(features.values())).device)
-        distinct, places = self.box_features.find_distinct(boxes)
-        outputs = self._run(features, boxes[distinct])
-        boxes, scores = self._regressed(outputs.vectors[places], boxes), self._mean_scores(outputs)[places]
-        if self.patch_boxes:
-            scores = scores * self.patch_boxes(features, boxes, outputs.lesson.maps)
+        boxes = boxes.to(next(iter(features.values())).device)
+        if not self.extra_heads:
+            distinct, places = self.box_features.find_distinct(boxes)
+            return boxes, self._mean_scores(self.run(features, boxes[distinct]))[places]
+        outputs = self.run(features, boxes)
+        scores = self._mean_scores(outputs)
+        for head in self.extra_heads:
+            boxes, scores = head.refine(outputs, boxes, scores)
         return boxes, scores

@@ -24,7 +24,7 @@ def cell_centres(shape: Sequence[int], device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=2)
 
 
-def claims(scene: Scene) -> Tensor:
+def point_weights(scene: Scene) -> Tensor:
     """(H, W, S): how surely a patch belongs to each seed. It is 0 outside the box, and highest at the centre."""
     centres = cell_centres(scene.maps.shape, scene.maps.device)[:, :, None]
     before, after = centres - scene.boxes[:, :2], scene.boxes[:, 2:] - centres
@@ -67,7 +67,7 @@ def with_neighbour(scene: Scene, scale: float) -> Scene:
     back = move(scene, xy([scale, scale]), margin, extent)
     front = move(seed, stretch, place + margin - middle * stretch, extent)
 
-    covered = (front.maps > OBJECT_LEVEL) & (claims(front) > 0)
+    covered = (front.maps > OBJECT_LEVEL) & (point_weights(front) > 0)
     return Scene(
         torch.where(covered, front.patches, back.patches),
         torch.cat([back.boxes, front.boxes]),

@@ -1,5 +1,7 @@
 # The solver of the authors' program, restated for a mean gradient.
 _BASE_: ../boicr_vgg16.yaml
+BOICR:
+  L_B_STEPS: 25000
 SOLVER:
   IMS_PER_BATCH: 4
   BASE_LR: 0.002

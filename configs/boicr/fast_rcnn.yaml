@@ -9,7 +9,6 @@ MODEL:
     BATCH_SIZE_PER_IMAGE: 64
     PROPOSAL_APPEND_GT: True  # These are the pseudo-boxes.
   ROI_BOX_HEAD:
-    POOLER_TYPE: ROIPool
     SMOOTH_L1_BETA: 1.0
 BOICR:
   TRAIN_ON_BOXES: True

@@ -3,6 +3,7 @@ WEAK:
   GALLERY_SIZE: 2
 MODEL:
   DEVICE: cpu
+  PIXEL_STD: [58.4, 57.1, 57.4]
   TIMM:
     NAME: test_efficientnet_gn
     WEIGHTS: random

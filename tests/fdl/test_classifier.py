@@ -89,7 +89,12 @@ def test_the_evaluators_figures():
     attention = torch.zeros(6, 8, 8)
     attention[0, :, :4] = attention[1, :, 6:] = 1  # Only class a's map is on the bird.
     rows = torch.tensor([[6.0, 5, 4, 3, 2, 1], [1, 6, 5, 4, 3, 2], [6, 5, 4, 3, 2, 1], [6, 5, 4, 3, 2, 1]]) / 21
-    shared = {"attention": attention, "frame": torch.tensor([0.0, 0, 100, 100]), "attention_threshold": 0.125}
+    shared = {
+        "attention": attention,
+        "frame": torch.tensor([0.0, 0, 100, 100]),
+        "attention_threshold": 0.125,
+        "mask_side": 224,
+    }
     evaluator = ClassificationEvaluator("six birds")
     evaluator.process(
         DatasetCatalog.get("six birds"), [{"probabilities": row, "heads": {"object": rows[0]}} | shared for row in rows]
@@ -113,12 +118,6 @@ def one_class(root):
     return root
 
 
-def class_only_in_test(root):
-    for name in ("train/gull", "train/tern", "test/skua"):
-        write_image(root / name / "a.jpg")
-    return root
-
-
 def listed_but_missing(root):
     write_image(root / "a.jpg")
     (root / "t.csv").write_text("file,tags\na.jpg,gull\nb.jpg,tern\n")
@@ -135,7 +134,6 @@ def two_tags(root):
     ("make", "message"),
     [
         (one_class, "'gull' is the only class"),
-        (class_only_in_test, "'skua' has no training image"),
         (listed_but_missing, "line 3: the image b.jpg is not in"),
         (two_tags, "needs exactly one class, but has gull, tern"),
     ],

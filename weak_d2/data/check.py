@@ -2,33 +2,53 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
-from detectron2.config import CfgNode
+import numpy as np
 from detectron2.data import DatasetCatalog
-from tabulate import tabulate
+from PIL import Image
 
-from ..errors import UserError, some_of
-from ..images import read_image
-from ..parallel import in_parallel
+from ..utils.errors import UserError, some_of
+from ..utils.parallel import in_parallel
 from .catalog import raise_problems
-from .dataset import Dataset, Record
+from .dataset import Record
+from .images import read_image
 
 logger = logging.getLogger(__name__)
+THUMBNAIL_SIDE = 16
+type Thumbnails = dict[str, np.ndarray]
 
 
-def broken_images(records: list[Record]) -> list[str]:
-    def decode(record: Record) -> str:
+def inspect_images(records: list[Record]) -> tuple[Thumbnails, list[str]]:
+    """Decode every image. Returns a thumbnail of each by its file, and a problem for each that has none."""
+
+    def decode(file: str) -> np.ndarray | str:
         try:
-            read_image(record["file_name"], 32)
+            image = read_image(file, 8 * THUMBNAIL_SIDE)[0]
         except UserError as error:
             return str(error)
-        return ""
+        return np.asarray(image.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR))
 
-    return [problem for problem in in_parallel(decode, records, "Checking images") if problem]
+    files = list(dict.fromkeys(record["file_name"] for record in records))
+    results = dict(zip(files, in_parallel(decode, files, "Checking images"), strict=True))
+    thumbnails = {file: result for file, result in results.items() if not isinstance(result, str)}
+    return thumbnails, [result for result in results.values() if isinstance(result, str)]
 
 
 def _count_tags(records: list[Record]) -> Counter[int]:
     return Counter(tag for record in records for tag in record["tags"])
+
+
+def count_images(records: list[Record], classes: list[str]) -> dict[str, Any]:
+    tags, boxes = _count_tags(records), Counter(box["category_id"] for each in records for box in each["annotations"])
+    return {
+        "images": len(records),
+        "untagged": sum(not record["tags"] for record in records),
+        "boxes": boxes.total(),
+        "images_per_class": {name: tags[index] for index, name in enumerate(classes)},
+        "boxes_per_class": {name: boxes[index] for index, name in enumerate(classes)},
+    }
 
 
 def review_tags(classes: list[str], records: list[Record], one_tag_per_image: bool) -> tuple[list[str], list[str]]:
@@ -37,42 +57,32 @@ def review_tags(classes: list[str], records: list[Record], one_tag_per_image: bo
     if not counts:
         return ["No image has a tag. Give a folder per class, or a table of files and tags."], []
     unseen = [name for index, name in enumerate(classes) if not counts[index]]
+    notes = [f"No training image is tagged {some_of(unseen)}, so that is not learnt or scored."] if unseen else []
     if one_tag_per_image:
-        problems = [f"The class {name!r} has no training image." for name in unseen]
-        if len(classes) == 1:
-            problems.append(f"{classes[0]!r} is the only class, and a classifier needs two or more.")
+        only = classes[next(iter(counts))]
+        problems = [f"{only!r} is the only class, and a classifier needs two or more."] * (len(counts) == 1)
         for record in records:
             if len(record["tags"]) != 1:
                 tags = some_of(classes[tag] for tag in record["tags"]) or "none"
                 problems.append(f"{record['file_name']} needs exactly one class, but has {tags}.")
-        return problems, []
+        return problems, notes
     everywhere = [name for index, name in enumerate(classes) if counts[index] == len(records)]
     advice = f"Every image is tagged {some_of(everywhere)}, so nothing shows what that is not. Add images without it."
-    notes = [f"No image is tagged {some_of(unseen)}, so that cannot be learnt."] if unseen else []
     if len(everywhere) == len(counts):
         return [advice], notes
     return [], notes + [advice] * bool(everywhere)
 
 
-def summarise(dataset: Dataset) -> str:
-    tags = _count_tags(dataset.records)
-    boxes = Counter(box["category_id"] for record in dataset.records for box in record["annotations"])
-    untagged = sum(not record["tags"] for record in dataset.records)
-    rows = [[name, tags[index], *([boxes[index]] if boxes else [])] for index, name in enumerate(dataset.classes)]
-    table = tabulate(rows, ["class", "images", "boxes (for scoring only)"], disable_numparse=[0]) if rows else ""
-    head = f"{len(dataset.records)} images, {untagged} of them without a tag; {len(dataset.classes)} classes"
-    return f"{dataset.name}: read as {dataset.format}.\n{head}.\n\n{table}\n"
-
-
-def require_trainable(cfg: CfgNode, one_tag_per_image: bool) -> None:
-    """Check the registered data of `cfg`, down to decoding every image."""
-    training, testing = (
-        [r for name in names for r in DatasetCatalog.get(name)] for names in (cfg.DATASETS.TRAIN, cfg.DATASETS.TEST)
-    )
-    problems, notes = review_tags(cfg.WEAK.CLASSES, training, one_tag_per_image)
-    if any(record.get("unlabelled") for record in training):
+def require_trainable(
+    training: Sequence[str], testing: Sequence[str], classes: list[str], one_tag_per_image: bool
+) -> Thumbnails:
+    """Check registered data sets, down to decoding every image."""
+    records = [*DatasetCatalog.get(name) for name in training]
+    problems, notes = review_tags(classes, records, one_tag_per_image)
+    if any(record.get("unlabelled") for record in records):
         problems.append("The labels of this split are not public, so it cannot be trained on.")
-    distinct = list({record["file_name"]: record for record in training + testing}.values())
-    raise_problems(" + ".join(cfg.DATASETS.TRAIN), problems + broken_images(distinct))
+    thumbnails, broken = inspect_images(records + [*DatasetCatalog.get(name) for name in testing])
+    raise_problems(" + ".join(training), problems + broken)
     for note in notes:
         logger.warning(note)
+    return thumbnails

@@ -4,25 +4,26 @@ A record has `file_name`, `image_id`, `width`, `height`, `tags` (class indices) 
 holds the true boxes, where there are any, and is for evaluators only.
 """
 
-import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from detectron2.structures import BoxMode
 
-from ..cache import digest
-from ..errors import UserError, some_of
-from ..images import image_size
+from ..utils.errors import UserError, counted, some_of
 from .formats import read_listing
-from .listing import SPLIT_NAMES, Listing, Sample, clean
+from .hold_out import HoldOut
+from .images import image_size
+from .listing import Listing, Sample
+from .names import HELD_OUT, name_split, parse_name
+from .words import SPLIT_NAMES, clean, means_nothing
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 MAX_CLASSES = 10_000
-KEPT, HELD_OUT = "#kept", "#held-out"
-HOLD_OUT = 0.15
+TRAINING_SPLITS, SCORING_SPLITS = ("train", "trainval"), ("val", "test")
 
 
 @dataclass
@@ -34,10 +35,19 @@ class Dataset:
     metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    record_splits: list[set[str]] = field(default_factory=list)
 
-    def with_classes(self, classes: list[str]) -> "Dataset":
-        """The same images with indices into `classes`, matched by name. Other classes are dropped."""
-        wanted = {name.casefold(): index for index, name in enumerate(classes)}
+    def splits(self) -> dict[str, list[Record]]:
+        members = list(zip(self.records, self.record_splits, strict=True))
+        names = sorted({*splits for splits in self.record_splits})
+        return {name: [record for record, splits in members if name in splits] for name in names}
+
+    def tagged_classes(self) -> list[str]:
+        return [self.classes[tag] for tag in sorted({*record["tags"] for record in self.records})]
+
+    def with_classes(self, classes: list[str], but: Collection[str] = ()) -> Dataset:
+        """The same images with indices into `classes`, matched by name. Other classes are dropped, as are `but`."""
+        wanted = {name.casefold(): index for index, name in enumerate(classes) if name not in but}
         new = {old: wanted[name.casefold()] for old, name in enumerate(self.classes) if name.casefold() in wanted}
         records = [
             record
@@ -54,6 +64,11 @@ class Dataset:
         return replace(self, classes=list(classes), records=records)
 
 
+def true_boxes(record: Record) -> list[dict[str, Any]]:
+    """Its annotations, less those that only carry a tag to a stock model."""
+    return [box for box in record["annotations"] if not box.get("tag_only")]
+
+
 def true_corners(annotation: dict[str, Any]) -> list[float]:
     return list(BoxMode.convert(annotation["bbox"], annotation["bbox_mode"], BoxMode.XYXY_ABS))
 
@@ -64,23 +79,13 @@ def comparable_id(image_id: object) -> str:
     return str(int(text)) if re.fullmatch(r"([0-9]{4}_(?=[0-9]{6}$))?[0-9]+", text) else text
 
 
-def locate(data: str) -> tuple[Path, str]:
-    """The path and the split of `PATH[:SPLIT]`. A relative path is also sought under $DETECTRON2_DATASETS."""
-    head, colon, split = data.rpartition(":")
-    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
-    for base in (Path(), root):
-        for name, part in [(data, ""), (head, split)] if colon else [(data, "")]:
-            if name and os.path.exists(path := base / Path(name).expanduser()):
-                return path, part
-    raise UserError(f"{head or data}: no such file or folder, here or in {root} ($DETECTRON2_DATASETS).")
-
-
 def with_split(data: str, preferred: tuple[str, ...]) -> str | None:
     """`data` with the first preferred split in which it has tags; None if it has none, or already names a part."""
-    if data.endswith((KEPT, HELD_OUT)) or (location := locate(data))[1]:
+    name = parse_name(data)
+    if name.split or name.side:
         return None
-    splits = {split for sample in read_listing(location[0]).samples if sample.tags for split in sample.splits}
-    return next((f"{data}:{split}" for split in preferred if split in splits), None)
+    splits = {*sample.splits for sample in read_listing(name.path, name.options).samples if sample.tags}
+    return next((name_split(data, split) for split in preferred if split in splits), None)
 
 
 def _select(listing: Listing, split: str, path: Path) -> list[Sample]:
@@ -90,23 +95,22 @@ def _select(listing: Listing, split: str, path: Path) -> list[Sample]:
     if split not in listing.splits:
         known = some_of(sorted(listing.splits), 10) or "none"
         raise UserError(" ".join([f"{path} has no split {split!r}. Its splits: {known}.", *listing.notes]))
+    if loose := sum(not sample.splits for sample in listing.samples):
+        listing.notes.append(f"Left out, for being in no split: {counted(loose, 'image')}.")
     return [sample for sample in listing.samples if split in sample.splits]
 
 
-def _hold_out(samples: list[Sample], share: float, held: bool) -> list[Sample]:
-    """Either side of a repeatable division that takes about `share` of each class, and never its last image."""
-    counts: dict[str, int] = defaultdict(int)
-    for sample in samples:
-        for tag in set(sample.tags):
-            counts[tag] += 1
-    by_rarest_tag = defaultdict(list)
-    for index, sample in enumerate(samples):
-        by_rarest_tag[min(sample.tags, key=lambda tag: (counts[tag], tag), default="")].append(index)
-    out = set()
-    for group in by_rarest_tag.values():
-        group.sort(key=lambda index: digest(samples[index].id))
-        out.update(group[: min(max(round(share * len(group)), len(group) >= 4), len(group) - 1)])
-    return [sample for index, sample in enumerate(samples) if (index in out) == held]
+def _drop_words_for_nothing(listing: Listing, classes: Collection[str]) -> None:
+    """Such a word is a class after all if it has a box, stands beside another tag, or is among `classes`."""
+    words = {tag for tag in {*sample.tags for sample in listing.samples} if means_nothing(tag)}
+    words -= {box.label for sample in listing.samples for box in sample.boxes}
+    words -= {*sample.tags for sample in listing.samples if len(set(sample.tags)) > 1}
+    words = {word for word in words if clean(word).casefold() not in map(str.casefold, classes)}
+    if words:
+        for sample in listing.samples:
+            sample.tags = [tag for tag in sample.tags if tag not in words]
+        listing.classes = [name for name in listing.classes if name not in words]
+        listing.notes.append(f"{some_of(map(repr, sorted(words)))} is taken to mean that an image has no tag.")
 
 
 def _collect_classes(listing: Listing) -> tuple[list[str], list[str]]:
@@ -154,26 +158,33 @@ def _to_record(sample: Sample, index: dict[str, int]) -> Record:
     return record | {"tags": tags, "annotations": annotations} | sample.extra
 
 
-def open_data(data: str, hold_out: float = HOLD_OUT) -> Dataset:
-    """Read `PATH[:SPLIT][#kept|#held-out]`. An image with a problem gives that problem instead of a record."""
-    whole = data.removesuffix(KEPT).removesuffix(HELD_OUT)
-    path, split = locate(whole)
-    listing = read_listing(path)
+def open_data(
+    data: str, hold_out: HoldOut | None = None, *, has_negatives: bool = True, classes: Collection[str] = ()
+) -> Dataset:
+    """An image with a problem gives that problem instead of a record.
+
+    With `has_negatives`, as for a detector, a tag such as "empty" means no tag, unless it is one of `classes`.
+    """
+    name = parse_name(data)
+    listing = read_listing(name.path, name.options)
     if not listing.samples:
-        raise UserError(f"{path} holds no images, as {listing.format}.")
-    samples = _select(listing, split, path)
-    if split and (loose := sum(not sample.splits for sample in listing.samples)):
-        listing.notes.append(f"{loose} images are in no split, and are left out.")
-    if whole != data:
-        samples = _hold_out(samples, hold_out, data.endswith(HELD_OUT))
-    classes, problems = _collect_classes(listing)
-    if len(classes) > MAX_CLASSES:
-        raise UserError(f"{path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-    index = {name: position for position, name in enumerate(classes)}
-    records = []
+        raise UserError(" ".join([f"{name.path} holds no images, as {listing.format}.", *listing.notes]))
+    samples = _select(listing, name.split, name.path)
+    if name.side:
+        held = (hold_out or HoldOut()).held(samples)
+        samples = [sample for index, sample in enumerate(samples) if (index in held) == (name.side == HELD_OUT)]
+    if has_negatives:
+        _drop_words_for_nothing(listing, classes)
+    found, problems = _collect_classes(listing)
+    if len(found) > MAX_CLASSES:
+        raise UserError(f"{name.path} has {len(found):,} classes; the limit is {MAX_CLASSES:,}.")
+    metadata = listing.metadata | {"split": name.split}
+    dataset = Dataset(data, listing.format, found, [], metadata, listing.notes, listing.problems + problems)
+    index = {label: position for position, label in enumerate(found)}
     for sample in samples:
         try:
-            records.append(_to_record(sample, index))
+            dataset.records.append(_to_record(sample, index))
+            dataset.record_splits.append(sample.splits)
         except UserError as error:
-            problems.append(str(error))
-    return Dataset(data, listing.format, classes, records, listing.metadata | {"split": split}, listing.notes, problems)
+            dataset.problems.append(str(error))
+    return dataset

@@ -1,57 +1,78 @@
-"""One reader per format. `read_listing` picks it by what is at the path."""
+"""One reader per format. For a folder, every reader has its try, and `choice` takes the one that explains it best."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from ...errors import UserError, some_of
-from ...images import is_stray
-from ..listing import Listing, split_named_by
-from . import coco, fine_grained, folders, table, voc, yolo
+from ...utils.choices import choose
+from ...utils.errors import UserError, counted, some_of
+from ...utils.files import read_json
+from ..folder import Folder
+from ..listing import Listing, NotAnnotations
+from ..names import Options
+from . import coco, cvat, fine_grained, folders, labelme, sheets, table, voc, yolo
+from .choice import choose_listing, join_splits, note_unlisted
 
-_FILE_READERS = {
-    ".csv": table.read,
-    ".tsv": table.read,
-    ".txt": table.read,
-    ".json": coco.read,
-    ".yaml": yolo.read,
-    ".yml": yolo.read,
-}
-
-
-def read_listing(path: Path) -> Listing:
-    if path.is_file():
-        if path.suffix.lower() not in _FILE_READERS:
-            raise UserError(f"{path}: data is a folder, a CSV or TSV table, COCO JSON, or a YOLO data.yaml.")
-        return _FILE_READERS[path.suffix.lower()](path)
-    for marker, read in fine_grained.READERS.items():
-        if any(path.glob(marker)):
-            return read(path)
-    if names_file := yolo.find_names_file(path):
-        return yolo.read(names_file)
-    tables = [file for file in sorted(path.iterdir()) if file.suffix.lower() in (".csv", ".tsv") and not is_stray(file)]
-    annotated = tables + coco.find_annotation_files(path)
-    if len(annotated) == 1:
-        return read_listing(annotated[0])
-    if annotated:
-        return _read_splits(path, annotated)
-    listing = voc.read(path)
-    return listing if listing.samples else folders.read(path)
+_FOLDER_READERS = {"voc": voc.read, "yolo": yolo.read, "labelme": labelme.read}
+_FILE_SUFFIXES = {"table": (*sheets.SUFFIXES, ".json"), "coco": (".json",), "cvat": (".xml",)}
+MAX_DEPTH = 3  # Of a file that describes many images.
 
 
-def _read_splits(path: Path, files: list[Path]) -> Listing:
-    """Several annotation files are one data set if each is named after its own split."""
-    splits = [split_named_by(str(file.relative_to(path))) for file in files]
-    if None in splits or len(set(splits)) < len(splits):
-        names = some_of(file.relative_to(path) for file in files)
-        raise UserError(f"{path} holds several annotation files ({names}). Name the one to use.")
-    listings = [read_listing(file) for file in files]
-    ids = [sample.id for listing in listings for sample in listing.samples]
-    ids_repeat = len(set(ids)) < len(ids)
-    for split, listing in zip(splits, listings, strict=True):
-        for sample in listing.samples:
-            sample.splits = {str(split)}
-            sample.id = f"{split}/{sample.id}" if ids_repeat else sample.id
-    samples = [sample for listing in listings for sample in listing.samples]
-    classes = list(dict.fromkeys(name for listing in listings for name in listing.classes))
-    return Listing(
-        listings[0].format, samples, classes, listings[0].metadata, [n for each in listings for n in each.notes]
-    )
+def _read_file(path: Path, folder: Folder, options: Options) -> Listing:
+    match path.suffix.lower():
+        case ".yaml" | ".yml":
+            return yolo.read(folder, path)
+        case ".xml":
+            return cvat.read(path, folder)
+        case ".json":
+            content = read_json(path)
+            if isinstance(content, list):
+                return table.read(sheets.from_records(path, content), folder, options)
+            return coco.read(path, content, folder)
+        case suffix if suffix in (*sheets.SUFFIXES, ".txt"):
+            return table.read(sheets.read(path, folder, options), folder, options)
+    raise UserError(f"{path}: data is a folder, a table or workbook, COCO JSON, CVAT's XML, or a YOLO data.yaml.")
+
+
+def _read_files(folder: Folder, options: Options, formats: list[str]) -> Iterator[Listing]:
+    for path in folder.files(*{*_FILE_SUFFIXES.get(name, ()) for name in formats}):
+        if len(folder.parts_of(path)) > MAX_DEPTH or folder.has_twin(path) or "submission" in path.name.lower():
+            continue
+        try:
+            listing = _read_file(path, folder, options)
+        except NotAnnotations:
+            continue
+        except UserError as error:
+            listing = Listing("unreadable", [], refusal=str(error), source=path)
+        yield listing
+
+
+def _read_folder(folder: Folder, options: Options) -> Listing:
+    formats = [*_FILE_SUFFIXES, *_FOLDER_READERS, "folders"]
+    if name := options.get("format", "table" * bool(options)):
+        formats = [choose(zip(formats, formats, strict=True), "#format", name)]
+    else:
+        for marker, read in fine_grained.READERS.items():
+            if any(folder.root.glob(marker)):
+                listing = read(folder.root)
+                listing.metadata["is_benchmark"] = True
+                return listing
+    readings = join_splits(list(_read_files(folder, options, formats)), folder)
+    readings += [read(folder) for name, read in _FOLDER_READERS.items() if name in formats]
+    by_folders = folders.read(folder, is_chosen=len(formats) == 1) if "folders" in formats else None
+    listing = choose_listing(readings, by_folders, folder)
+    listing.problems += [f"{path} cannot be read. Mend its permissions or its link." for path in folder.unreadable]
+    if folder.other_media:
+        names = some_of(("/".join(folder.parts_of(file)) for file in folder.other_media), 3)
+        listing.notes.append(
+            f"Left out, as videos or formats that are not read: {counted(len(folder.other_media), 'file')} ({names})."
+        )
+    return listing
+
+
+def read_listing(path: Path, options: Options | None = None) -> Listing:
+    folder = Folder(path if path.is_dir() else path.parent)
+    listing = _read_folder(folder, options or {}) if path.is_dir() else _read_file(path, folder, options or {})
+    if listing.refusal:
+        raise UserError(listing.refusal)
+    note_unlisted(listing, folder)
+    return listing

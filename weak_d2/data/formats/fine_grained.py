@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.io import loadmat
+lazy from scipy.io import loadmat
 
-from ...errors import UserError, reading
-from ...images import find_images
-from ..listing import Box, Listing, Sample, read_lines
+from ...utils.errors import UserError, reading
+from ...utils.files import read_lines
+from ..folder import Folder
+from ..listing import Box, Listing, Sample
 from . import voc
 
 AIRCRAFT_BANNER = 20  # Pixels of copyright notice at the bottom of every image.
@@ -92,14 +93,16 @@ def read_dogs(root: Path) -> Listing:
         for table in [*root.glob(f"{split}_list.mat"), *root.glob(f"*/{split}_list.mat")]
         for file in _read_mat(table, "file_list")
     }
-    files = sorted(splits) or [image.relative_to(root / "Images").as_posix() for image in find_images(root / "Images")]
+    files = sorted(splits) or [
+        image.relative_to(root / "Images").as_posix() for image in Folder(root / "Images").images
+    ]
     samples = []
     for file in files:
         breed = file.partition("/")[0].partition("-")[2]
         sample = Sample(root / "Images" / file, file, splits=splits.get(file, set()))
         xml = (root / "Annotation" / file).with_suffix("")
         try:
-            voc.annotate(sample, voc.parse(xml), xml)
+            voc.annotate(sample, voc.parse_xml(xml), xml)
         except UserError as error:
             sample.problem = str(error)
         sample.tags, sample.size = [breed], None

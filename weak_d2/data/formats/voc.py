@@ -6,9 +6,11 @@ from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 
-from ...errors import UserError, reading
-from ...images import find_files
-from ..listing import Box, ImageFinder, Listing, Sample, read_lines, split_by_folders
+from ...utils.errors import UserError, reading
+from ...utils.files import read_lines
+from ..finder import ImageFinder
+from ..folder import Folder
+from ..listing import Box, Listing, Sample, split_by_folders
 
 VOC_CLASSES = [
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -16,9 +18,11 @@ VOC_CLASSES = [
 ]  # fmt: skip
 
 
-def parse(path: Path) -> Element:
-    with reading(path, "VOC XML", 2**26):
-        return ElementTree.parse(path).getroot()
+def parse_xml(path: Path, max_bytes: int = 2**26) -> Element:
+    with reading(path, "XML", max_bytes):
+        if not (content := path.read_bytes()).strip():
+            raise UserError(f"{path} is empty. For an image without objects, it should hold <annotation/>.")
+        return ElementTree.fromstring(content)
 
 
 def annotate(sample: Sample, root: Element, path: Path) -> None:
@@ -39,58 +43,52 @@ def annotate(sample: Sample, root: Element, path: Path) -> None:
                 sample.boxes.append(Box(name, (x0 - 1, y0 - 1, x1, y1), difficult))  # VOC counts pixels from 1.
 
 
-def _read_sample(finder: ImageFinder, path: Path) -> Sample | None:
+def _read_sample(path: Path, folder: Folder) -> Sample | None:
     """The sample of one XML file, or None if that is not a VOC annotation."""
-    parts = path.relative_to(finder.root).with_suffix("").parts
+    parts = folder.parts_of(path.with_suffix(""))
     id = "/".join(part for part in parts if part.lower() not in ("annotations", "labels"))
-    twin = "/".join("images" if part.lower() in ("annotations", "labels") else part for part in parts)
     try:
-        root = parse(path)
+        # A file of no bytes is how some mark an image without objects.
+        root = Element("annotation") if folder.has_twin(path) and not path.stat().st_size else parse_xml(path)
         if root.tag != "annotation":
             return None
-        # Renaming an image and its XML leaves the name inside stale, so that is tried last.
-        names = filter(None, [f"JPEGImages/{id}.jpg", twin, id, root.findtext("filename", "").strip()])
-        attempts = (finder.sample(name, id, str(path)) for name in names)
-        sample = next((each for each in attempts if not each.problem), None) or finder.sample(id, id, str(path))
+        sample = ImageFinder(folder, path).own_sample(path, root.findtext("filename", "").strip())
+        sample.id = id
         annotate(sample, root, path)
     except UserError as error:
-        sample = Sample(path, id, problem=str(error))
+        return Sample(path, id, problem=str(error)) if folder.has_twin(path) else None
     return sample
 
 
-def _assign_splits(samples: dict[str | int, Sample], lists: Path, finder: ImageFinder) -> None:
-    for file in sorted(lists.glob("*.txt")):
-        lines = read_lines(file)
-        if all(re.fullmatch(r".+\s(-1|0|1)", line) for line in lines[:50]) and not samples.keys() & set(lines[:50]):
-            continue  # One class's flags, not a split.
-        # The servers keep the labels of their test sets.
-        withheld = file.stem == "test" and len(set(lines) - samples.keys()) > len(lines) / 4
-        for id in lines:
-            if id not in samples:
-                samples[id] = finder.sample(id, id, str(file))
-                if not withheld:
-                    samples[id].problem = f"{file}: {id} has no XML file."
-            samples[id].splits.add(file.stem)
-            if withheld:
-                samples[id].extra["unlabelled"] = True
+def _assign_splits(samples: dict[str | int, Sample], file: Path, folder: Folder, prefix: str) -> None:
+    lines = read_lines(file)
+    ids = [prefix + line for line in lines]
+    if all(re.fullmatch(r".+\s(-1|0|1)", line) for line in lines[:50]) and not samples.keys() & set(ids[:50]):
+        return  # One class's flags, not a split.
+    absent = [id for id in ids if id not in samples]
+    withheld = file.stem == "test" and len(absent) > len(lines) / 4  # The servers keep the labels of their test sets.
+    names = [f"JPEGImages/{id.removeprefix(prefix)}" for id in absent]
+    for id, sample in zip(absent, ImageFinder(folder, file).samples(names, [str(file)] * len(names)), strict=True):
+        sample.id, samples[id] = id, sample
+        if not withheld:
+            sample.problem = f"{file}: {id} has no XML file."
+    for id in ids:
+        samples[id].splits.add(file.stem)
+        if withheld:
+            samples[id].extra["unlabelled"] = True
 
 
-def read(root: Path) -> Listing:
-    finder = ImageFinder(root)
-    found = (_read_sample(finder, path) for path in find_files(root, (".xml",)))
+def read(folder: Folder) -> Listing:
+    found = (_read_sample(path, folder) for path in folder.files(".xml"))
     samples = {sample.id: sample for sample in found if sample}
-    listing = Listing("VOC XML", [])
-    if (root / "ImageSets/Main").is_dir():
-        _assign_splits(samples, root / "ImageSets/Main", finder)
-    elif samples:
-        split_by_folders(list(samples.values()), root)
-        if (left_out := len(finder.images) - len(samples)) > 0:
-            listing.notes.append(
-                f"{left_out} images have no XML file, and are left out. A negative needs an empty one."
-            )
-    listing.samples = list(samples.values())
+    lists = [file for file in folder.files(".txt") if folder.parts_of(file)[-3:-1] == ("ImageSets", "Main")]
+    for file in lists:
+        _assign_splits(samples, file, folder, "".join(f"{part}/" for part in folder.parts_of(file)[:-3]))
+    listing = Listing("VOC XML", list(samples.values()))
+    if not lists:
+        split_by_folders(listing.samples, folder)
     names = {box.label for sample in listing.samples for box in sample.boxes}
-    if (year := re.search(r"VOC_?(20\d\d)", root.resolve().name, re.IGNORECASE)) and names <= set(VOC_CLASSES):
+    if (year := re.search(r"VOC_?(20\d\d)", folder.root.resolve().name, re.IGNORECASE)) and names <= set(VOC_CLASSES):
         listing.classes = VOC_CLASSES
-        listing.metadata = {"year": int(year[1]), "dirname": str(root)}
+        listing.metadata = {"year": int(year[1]), "dirname": str(folder.root), "is_benchmark": True}
     return listing

@@ -1,0 +1,1 @@
+"""Mappers, proposal files, and the files that `label` writes."""

@@ -1,0 +1,1 @@
+"""Scoring detections, and choosing those to keep."""

@@ -1,0 +1,30 @@
+from typing import Any
+
+from torch import nn
+
+from weak_d2.data.mapper import Inputs
+
+from .losses import mean_losses
+from .meta_arch import BoostedOICR
+
+
+class WithCachedFeatures(nn.Module):
+    """Skips the backbone for inputs that bring their `features`, as `FeatureMapper`'s do. `on_images` takes others."""
+
+    def __init__(self, model: BoostedOICR, on_images: nn.Module) -> None:
+        super().__init__()
+        self.model, self.on_images = model, on_images
+
+    def forward(self, batched_inputs: list[Inputs]) -> Any:
+        if "features" not in batched_inputs[0]:
+            return self.on_images(batched_inputs)
+        results = [self._run(inputs) for inputs in batched_inputs]
+        return mean_losses(results) if self.model.training else results
+
+    def _run(self, inputs: Inputs) -> dict[str, Any]:
+        model = self.model
+        features = {name: values.to(model.device).float() for name, values in inputs["features"].items()}
+        if model.training:
+            return model.losses(inputs, features, inputs.get("picture"))
+        boxes, scores = model.roi_heads.score(features, model.given_boxes(inputs))
+        return model.select(inputs, boxes, scores, inputs["proposals"].image_size)

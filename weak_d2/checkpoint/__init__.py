@@ -1,0 +1,1 @@
+"""Model files, checkpoints and the folder of a run."""

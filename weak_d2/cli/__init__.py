@@ -1,0 +1,1 @@
+"""The verbs that `boicr` and `fdl` share."""

@@ -1,0 +1,1 @@
+"""The config keys that both methods share, and reading and checking configs."""

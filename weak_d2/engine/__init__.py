@@ -1,0 +1,1 @@
+"""Training, scoring and prediction, for either method."""

@@ -1,0 +1,62 @@
+"""Running a model over a data set."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator, inference_context
+from torch import nn
+
+from ..data.loaders import TestLoader
+from ..data.mapper import Inputs
+from ..evaluation.evaluator import Evaluator
+from ..utils.runtime import Runtime
+from .method import method_of
+
+
+class Inference:
+    """A model as it runs at test: in its method's wrappers and its precision, without gradients."""
+
+    def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
+        self.model = model
+        self.runtime, self._wrapper = Runtime.from_config(cfg), method_of(cfg).wrap_model(cfg, model)
+
+    @torch.no_grad()
+    def __call__(self, batch: list[Inputs]) -> list[dict[str, Any]]:
+        with self.runtime.autocast():
+            return self._wrapper(batch)
+
+    def on_dataset(self, loader: Iterable[list[Inputs]], evaluator: DatasetEvaluator) -> Any:
+        """Like Detectron2's `inference_on_dataset`. With our own loader, it can run an image on each thread."""
+        load: Callable[[Any], list[Inputs]] = list
+        items: Iterable[Any] = loader
+        runtime = self.runtime._replace(image_per_thread=False)
+        if isinstance(loader, TestLoader):
+            loader.prepare(self.model)
+            if self.runtime.image_per_thread:
+                load, items, runtime = loader.load, loader.share, self.runtime
+
+        def process(item: Any) -> None:
+            batch = load(item)
+            evaluator.process(batch, self(batch))
+
+        evaluator.reset()
+        with inference_context(self.model):
+            for _ in runtime.map(process, items, "Predicting"):
+                pass
+        return evaluator.evaluate() or {}
+
+
+def build_test_loader(cfg: CfgNode, dataset: str) -> TestLoader:
+    method = method_of(cfg)
+    records = method.load_records(cfg, dataset, is_train=False)
+    return TestLoader(records, method.build_mapper(cfg, is_train=False), workers=cfg.DATALOADER.NUM_WORKERS)
+
+
+def evaluate(cfg: CfgNode, model: nn.Module, dataset: str, output_dir: Path | None = None) -> Evaluator:
+    """Score the model on a registered data set. The evaluator that is returned has the scores."""
+    evaluator = method_of(cfg).evaluator(dataset, output_dir)
+    Inference(cfg, model).on_dataset(build_test_loader(cfg, dataset), evaluator)
+    return evaluator
