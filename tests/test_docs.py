@@ -67,7 +67,7 @@ def test_links_lead_somewhere(page):
 def test_the_config_keys_and_names_in_the_docs_exist():
     text = " ".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     known = [*flatten(make_cfg(method)) for method in TINY]
-    keys = set(re.findall(r"\b(?:BOICR|FDL|WEAK|MODEL|SOLVER|INPUT|TEST|DATASETS)(?:\.[A-Z_]+)+", text))
+    keys = set(re.findall(r"\b(?:BOICR|FDL|WEAK|MODEL|SOLVER|INPUT|TEST|DATASETS)(?:\.[A-Z][A-Z_]*)+", text))
     assert [key for key in keys if not any(each.startswith(key) for each in known)] == []
     names = set(re.findall(r"`((?:boicr|fdl)(?:/\w+|_(?:vgg|dinov|resnet)\w+))`", text))
     assert [name for name in names if not (CONFIG_FOLDER / f"{name}.yaml").exists()] == []

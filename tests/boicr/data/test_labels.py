@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from helpers import TINY, make_cfg, run_cli, write_image
 from PIL import ExifTags, Image
 from pycocotools.coco import COCO
@@ -107,3 +108,25 @@ def test_pseudo_boxes_retrain_a_stock_fast_rcnn(runs, toys, tmp_path, capsys):
     assert train_net.main([*command, "DATASETS.TRAIN", str(tmp_path / "labels")]) == 0
     assert "CorLoc" in capsys.readouterr().out
     assert run_cli("boicr", "predict", tmp_path / "run", toys / "001.png", "-o", tmp_path / "out") == 0
+
+
+def test_each_folder_has_what_its_importers_need(tmp_path):
+    files = [write_image(tmp_path / "in" / name) for name in ("a b.jpg", "classes.png", "c.webp", "d.jpg", "e.jpg")]
+    records = [{"file_name": str(file), "width": 40, "height": 30, "tags": []} for file in files]
+    for format in ("coco", "voc", "yolo"):
+        write_labels(OutputFolder(tmp_path / format), format, records, [[(0, [1, 2, 9, 9], 0.5)]] * 5, ["a:b"])
+
+    coco = json.loads((tmp_path / "coco/annotations/instances_default.json").read_text())
+    assert all(box["segmentation"] == [] and box["iscrowd"] == 0 for box in coco["annotations"])
+    assert all((tmp_path / "coco/images/default" / image["file_name"]).is_file() for image in coco["images"])
+
+    stems = (tmp_path / "voc/ImageSets/Main/default.txt").read_text().split()
+    assert sorted(stems) == sorted(file.stem for file in (tmp_path / "voc/JPEGImages").iterdir())
+    assert json.loads((tmp_path / "voc/dataset_meta.json").read_text())["labels"] == ["a:b"]
+
+    settings = yaml.safe_load((tmp_path / "yolo/data.yaml").read_text())
+    train, val = ((tmp_path / "yolo" / settings[split]).read_text().split() for split in ("train", "val"))
+    assert val
+    assert sorted(tmp_path / "yolo" / line for line in train + val) == sorted(tmp_path.glob("yolo/images/*/*"))
+    assert {file.suffix for file in tmp_path.glob("yolo/images/*/*")} == {".jpg", ".png"}
+    assert [file.read_text() for file in tmp_path.glob("yolo/labels/*/classes.txt")] == ["a:b\n"] * 2

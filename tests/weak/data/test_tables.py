@@ -56,6 +56,7 @@ def read(tmp_path):
         "file,tag\na/1.jpg,cat\nb/1.jpg,dog\na/1.jpg,dog\nb/2.JPG,\n",
         "file,tag 1,tag 2\na/1.jpg,cat,dog\nb/1.jpg,,dog\nb/2.JPG,,\n",
         "file,cat,dog\na/1.jpg,1,1\nb/1.jpg,0,1\nb/2.JPG,0,0\n",
+        "file;cat;dog\na/1.jpg;1,00;1.0E+00\nb/1.jpg;0,00;1\nb/2.JPG;0E+00;-1.0\n",
         ",file,cat,dog\n0,a/1.jpg,1.0,TRUE\n1,b/1.jpg,,x\n2,b/2.JPG,no,FALSE\n",
     ],
 )

@@ -14,6 +14,7 @@ from .choice import choose_listing, join_splits, note_unlisted
 
 _FOLDER_READERS = {"voc": voc.read, "yolo": yolo.read, "labelme": labelme.read}
 _FILE_SUFFIXES = {"table": (*sheets.SUFFIXES, ".json"), "coco": (".json",), "cvat": (".xml",)}
+MAX_NOTES = 5
 MAX_DEPTH = 3  # Of a file that describes many images.
 
 
@@ -33,13 +34,14 @@ def _read_file(path: Path, folder: Folder, options: Options) -> Listing:
     raise UserError(f"{path}: data is a folder, a table or workbook, COCO JSON, CVAT's XML, or a YOLO data.yaml.")
 
 
-def _read_files(folder: Folder, options: Options, formats: list[str]) -> Iterator[Listing]:
+def _read_files(folder: Folder, options: Options, formats: list[str], notes: list[str]) -> Iterator[Listing]:
     for path in folder.files(*{*_FILE_SUFFIXES.get(name, ()) for name in formats}):
         if len(folder.parts_of(path)) > MAX_DEPTH or folder.has_twin(path) or "submission" in path.name.lower():
             continue
         try:
             listing = _read_file(path, folder, options)
-        except NotAnnotations:
+        except NotAnnotations as error:
+            notes += [f"Not used: {error}"] * (path.suffix.lower() in sheets.SUFFIXES)
             continue
         except UserError as error:
             listing = Listing("unreadable", [], refusal=str(error), source=path)
@@ -56,10 +58,12 @@ def _read_folder(folder: Folder, options: Options) -> Listing:
                 listing = read(folder.root)
                 listing.metadata["is_benchmark"] = True
                 return listing
-    readings = join_splits(list(_read_files(folder, options, formats)), folder)
+    notes: list[str] = []
+    readings = join_splits(list(_read_files(folder, options, formats, notes)), folder)
     readings += [read(folder) for name, read in _FOLDER_READERS.items() if name in formats]
     by_folders = folders.read(folder, is_chosen=len(formats) == 1) if "folders" in formats else None
     listing = choose_listing(readings, by_folders, folder)
+    listing.notes += notes[:MAX_NOTES]
     listing.problems += [f"{path} cannot be read. Mend its permissions or its link." for path in folder.unreadable]
     if folder.other_media:
         names = some_of(("/".join(folder.parts_of(file)) for file in folder.other_media), 3)

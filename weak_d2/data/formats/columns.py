@@ -11,9 +11,9 @@ from ..words import SPLIT_NAMES, words_in
 from .cells import read_structure, tags_in
 from .sheets import FILE_HEADER, TAG_HEADER, Table, is_image_name, names_an_image
 
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "-1", ""), False),
+_FLAGS = {
+    **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "false", "no", "n", "-1", ""), False),
 }
 FEWEST_TO_JUDGE = 10
 _TAG_WORDS = re.compile(
@@ -24,7 +24,7 @@ _ASIDE_WORDS = re.compile(
     r"approved|difficult|occluded|truncated|iscrowd|confidence|score|width|height|index|unnamed"
 )
 _SPLIT_HEADER = re.compile(r"split|subset|(data ?)?set", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 _DATE = re.compile(r"\d{1,4}[-/.:]\d{1,2}[-/.:]\d{1,4}([ T].*)?")
 _CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
 
@@ -33,6 +33,11 @@ class TagColumns(NamedTuple):
     columns: list[int]
     are_flags: bool = False  # Each column is one class's 0 or 1.
     is_guess: bool = False
+
+
+def as_flag(cell: str) -> bool | None:
+    """None if the cell is neither a yes nor a no. A number may be written in any way."""
+    return _FLAGS.get(f"{float(cell.replace(',', '.')):g}" if _NUMBER.fullmatch(cell) else cell.lower())
 
 
 def _label(table: Table, column: int) -> str:
@@ -148,7 +153,7 @@ def _among_titled(table: Table, columns: list[int]) -> list[int]:
 
 
 def are_flags(table: Table, column: int) -> bool:
-    return all(cell.lower() in FLAGS for cell in table.column(column))
+    return all(as_flag(cell) is not None for cell in table.column(column))
 
 
 def _counts_rows(cells: list[str]) -> bool:
@@ -159,9 +164,9 @@ def _among_untitled(table: Table, columns: list[int]) -> TagColumns:
     columns = [column for column in columns if not _counts_rows(table.column(column))]
     flags = [column for column in columns if are_flags(table, column)]
     for column in columns:
-        cells = [cell.lower() for cell in table.column(column) if cell]
-        if column not in flags and 2 * sum(cell in FLAGS for cell in cells) >= len(cells):
-            row = next(row for row in table.rows if row.get(column).lower() not in FLAGS)
+        cells = list(filter(None, table.column(column)))
+        if column not in flags and 2 * sum(as_flag(cell) is not None for cell in cells) >= len(cells):
+            row = next(row for row in table.rows if as_flag(row.get(column)) is None)
             raise UserError(
                 f"{table.path}: line {row.line}: {row.get(column)!r} under {table.title(column)!r} is not 0 or 1. "
                 f"If that column holds the tags themselves, give '{table.path}#tags={table.title(column)}'."

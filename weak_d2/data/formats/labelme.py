@@ -16,7 +16,7 @@ def _shape(shape: dict[str, Any]) -> Box:
     if shape.get("shape_type") == "circle":  # Its centre, and a point on it.
         (x, y), radius = points[0], math.dist(*points)
         points = [(x - radius, y - radius), (x + radius, y + radius)]
-    return Box.around(str(shape["label"]), points)
+    return Box.around("" if shape["label"] is None else str(shape["label"]), points)
 
 
 def _read_sample(path: Path, folder: Folder) -> Sample | None:

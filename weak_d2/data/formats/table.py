@@ -59,7 +59,7 @@ class _RowReader:
     def _objects(self, row: Row) -> list[str | Box]:
         header = self.table.header
         if self.tags.are_flags:
-            return [header[column] for column in self.tags.columns if columns.FLAGS[row.get(column).lower()]]
+            return [header[column] for column in self.tags.columns if columns.as_flag(row.get(column))]
         # Tags typed without quotes spill to the right, which is harmless only past the last column.
         end = max(self.tags.columns, default=len(row.cells)) + 1
         may_spill = bool(header) and not any(header[end:])
@@ -110,7 +110,10 @@ def read(table: Table, folder: Folder, options: Options) -> Listing:
         with reading(path, "a table"):
             reader = _RowReader(table, file_column, options)
             for sample, row, origin in zip(by_row, table.rows, origins, strict=True):
-                reader.annotate(sample, row, origin)
+                try:
+                    reader.annotate(sample, row, origin)
+                except (ValueError, TypeError, LookupError) as error:
+                    sample.problem = f"{origin}: its tags or its box cannot be read ({error})."
     except UserError as error:
         listing.refusal, listing.is_guess = str(error), not any(map(columns.TAG_HEADER.fullmatch, table.header))
         return listing

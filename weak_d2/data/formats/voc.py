@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 
-from ...utils.errors import UserError, reading
+from ...utils.errors import UserError, reading, some_of
 from ...utils.files import read_lines
 from ..finder import ImageFinder
 from ..folder import Folder
@@ -21,7 +21,7 @@ VOC_CLASSES = [
 def parse_xml(path: Path, max_bytes: int = 2**26) -> Element:
     with reading(path, "XML", max_bytes):
         if not (content := path.read_bytes()).strip():
-            raise UserError(f"{path} is empty. For an image without objects, it should hold <annotation/>.")
+            raise UserError(f"{path} is empty.")
         return ElementTree.fromstring(content)
 
 
@@ -85,6 +85,8 @@ def read(folder: Folder) -> Listing:
     for file in lists:
         _assign_splits(samples, file, folder, "".join(f"{part}/" for part in folder.parts_of(file)[:-3]))
     listing = Listing("VOC XML", list(samples.values()))
+    if empty := [file for file in folder.files(".xml") if folder.has_twin(file) and not file.stat().st_size]:
+        listing.notes.append(f"An empty XML file is taken to mean an image without objects: {some_of(empty, 3)}.")
     if not lists:
         split_by_folders(listing.samples, folder)
     names = {box.label for sample in listing.samples for box in sample.boxes}
