@@ -18,7 +18,7 @@ from weak_d2.engine.setup import register_data
 from weak_d2.ops.boxes import paired_iou, rounded
 from weak_d2.utils.digests import content_digest
 from weak_d2.utils.errors import UserError
-from weak_d2.utils.job import UNFINISHED, resumable
+from weak_d2.utils.job import resumable
 from weak_d2.utils.outputs import OutputFolder, is_unused
 
 from .data.label_files import Label, write_labels
@@ -39,10 +39,9 @@ def _open_sound_data(data: str) -> Dataset:
 
 
 def run_label(method: Method, args: Namespace) -> None:
-    output = OutputFolder(args.output)
-    if (output.path / UNFINISHED).exists():  # Finished labels stay: a person may be at work on them.
-        output.remove_own_files("")
-    if not is_unused(output.path):
+    output = OutputFolder(args.output, "label")
+    goes_on = output.unfinished.exists() and output.owns_everything()  # A person may be at work on finished labels.
+    if not goes_on and not is_unused(output.path):
         raise UserError(f"{args.output} is already in use. Choose another folder.")
     cfg, model = load_model(method, args.model, args.overrides)
     cfg.DATASETS.TEST = (args.data,)
@@ -58,18 +57,19 @@ def run_label(method: Method, args: Namespace) -> None:
         return [(int(label), rounded(box), float(score)) for _, label, box, score in zip(*found, strict=True)]
 
     settings = content_digest(find_model_file(args.model)), cfg.dump(), [record["tags"] for record in records]
-    with resumable(output.path, settings) as job:
+    with resumable(output, settings) as job:
         mapper.prepare(model, records)
         results = inference.runtime.map(
             lambda r: job.result(Path(r["file_name"]), lambda: label(r)), records, "Labelling"
         )
         labels = list(results)
+        output.remove_own_files("")
         write_labels(output, args.format, records, labels, cfg.WEAK.CLASSES)
     logger.info("%d boxes in %d images: see %s.", sum(map(len, labels)), len(records), args.output)
 
 
 def run_propose(method: Method, args: Namespace) -> None:
-    output = OutputFolder(args.output.parent) if args.output else None
+    output = OutputFolder(args.output.parent, "propose") if args.output else None
     if output:
         output.require_writable([args.output.name])
     cfg = load_config(method, args.config, args.overrides)

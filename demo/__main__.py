@@ -2,16 +2,13 @@
 
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
-
-import boicr_d2.cli
-import fdl_d2.cli
 
 from .pictures import write_birds, write_toys
 
 OUT = Path("output/demo")
-COMMANDS = {"boicr": boicr_d2.cli.main, "fdl": fdl_d2.cli.main}
 # Pictures this simple need less resolution and fewer steps than the defaults give.
 QUICK_DETECTOR = "INPUT.MIN_SIZE_TEST 280 INPUT.MAX_SIZE_TEST 280 SOLVER.MAX_ITER 150"
 QUICK_CLASSIFIER = "FDL.REGION_SIZE 98 SOLVER.MAX_ITER 50"
@@ -20,7 +17,7 @@ QUICK_CLASSIFIER = "FDL.REGION_SIZE 98 SOLVER.MAX_ITER 50"
 def run(line: str) -> None:
     print(f"\n$ {line}", flush=True)
     command, *words = shlex.split(line)
-    if status := COMMANDS[command](words):
+    if status := subprocess.call([sys.executable, "-m", f"{command}_d2", *words]):
         sys.exit(status)
 
 

@@ -70,6 +70,16 @@ def test_our_heads_in_a_stock_model_learn_from_the_tags(toys, tmp_path, trainer_
     assert sum(tags) >= len(tags) - 2 == 6
 
 
+def test_the_trainer_does_not_replace_an_earlier_run(toys, tmp_path):
+    cfg = make_cfg("boicr", toys / "tags.csv", {"OUTPUT_DIR": tmp_path, "SOLVER.MAX_ITER": 1})
+    cfg.DATASETS.TEST = ()
+    Trainer(cfg).train()
+    model = (tmp_path / "model.safetensors").read_bytes()
+    with pytest.raises(UserError, match="holds an earlier run"):
+        Trainer(cfg).train()
+    assert (tmp_path / "model.safetensors").read_bytes() == model
+
+
 def test_whole_image_boxes_for_the_tags_are_not_scored_as_true(toys):
     figures = []
     for settings in ({"TEST.AUG.ENABLED": False}, STOCK_MODEL):

@@ -1,7 +1,7 @@
 """The model file: weights, config and class names in one safetensors file that needs nothing else."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,10 +56,10 @@ class StoredConfig(NamedTuple):
         return {key: value for key, value in self.settings.items() if key in known or key not in self.untouched}
 
 
-def save_model(model: nn.Module, cfg: CfgNode, training_images: Iterable[str]) -> None:
-    """Into `OUTPUT_DIR`. `training_images` are their content digests, by which a later score can know them."""
+def save_model(model: nn.Module, cfg: CfgNode, training_images: set[str]) -> None:
+    """Into `OUTPUT_DIR`. `training_images` are their `image_key`s, by which a later score can know them."""
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    fields = StoredConfig.of(cfg).as_fields() | {"training_images": sorted({each[:12] for each in training_images})}
+    fields = StoredConfig.of(cfg).as_fields() | {"training_images": sorted(training_images)}
     folder = OutputFolder(cfg.OUTPUT_DIR)
     with saving_weights(folder.path / MODEL_FILE), folder.replacing(MODEL_FILE) as temporary:
         save_file(weights, temporary, {name: json.dumps(value) for name, value in fields.items()})
@@ -87,8 +87,9 @@ def read_weights(path: Path) -> Weights:
         return load_file(path)
 
 
-def count_training_images(path: Path, digests: Iterable[str]) -> int:
-    """How many of the images with these content digests the model learnt from. Format 1 does not say."""
+def read_training_images(model: str | Path) -> set[str]:
+    """The `image_key`s of what the weights learnt from. Only model files of format 2 say."""
+    if not model or (path := find_model_file(model)).suffix != ".safetensors":
+        return set()
     with reading(path, "a weak-d2 model file"):
-        learnt = set(json.loads(read_metadata(path).get("training_images", "[]")))
-    return sum(digest[:12] in learnt for digest in digests)
+        return set(json.loads(read_metadata(path).get("training_images", "[]")))

@@ -14,7 +14,7 @@ from ..utils.choices import IMPORT_ADVICE
 from ..utils.errors import UserError, reading, some_of
 from ..utils.files import PARTIAL, read_json, to_json
 from ..utils.job import locked
-from ..utils.outputs import LEDGER, OutputFolder, is_unused, refuse_links
+from ..utils.outputs import OutputFolder, is_unused, refuse_links
 from .checkpointer import list_checkpoints
 from .model_file import MODEL_FILE, StoredConfig
 
@@ -56,17 +56,24 @@ class RunFolder:
 
     def adopt_format_1_files(self) -> None:
         """Those runs kept no ledger. They began in an empty folder, so the files of these names are theirs."""
-        if (record := self.read_record()) and record.config.version == 1 and not (self.path / LEDGER).exists():
+        if (
+            (record := self.read_record())
+            and record.config.version == 1
+            and not OutputFolder(self.path).ledger.exists()
+        ):
             results = [file for file in (self.path / INFERENCE).rglob("*") if _RESULT.fullmatch(file.name)]
-            for file in [*results, *(self.path / name for name in (_CONFIG, MODEL_FILE, REPORT, _RECORD))]:
+            for file in [*results, *(self.path / name for name in (MODEL_FILE, REPORT, _RECORD))]:
                 if file.is_file():
                     OutputFolder(file.parent).record(file.name, file)
+
+    def has_weights(self) -> bool:
+        return bool(list_checkpoints(self.path)) or (self.path / MODEL_FILE).exists()
 
     def refuse_misuse(self, resume: bool) -> None:
         begun = self.read_record() is not None
         if resume and not begun:
             raise UserError(f"{self.path}: there is no run here to resume. Leave out --resume to start one.")
-        never_saved = begun and not list_checkpoints(self.path) and not (self.path / MODEL_FILE).exists()
+        never_saved = begun and not self.has_weights()
         if not resume and not never_saved and not is_unused(self.path, INFERENCE):
             mend = "Add --resume to go on with it, or choose" if begun else "Choose"
             raise UserError(f"{self.path} is already in use. {mend} another folder.")

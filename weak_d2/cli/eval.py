@@ -2,14 +2,12 @@ import json
 import logging
 from argparse import Namespace
 
-from ..checkpoint.model_file import count_training_images, find_model_file
 from ..data.dataset import SCORING_SPLITS, with_split
 from ..engine.inference import evaluate
 from ..engine.loading import load_model
 from ..engine.method import Method
 from ..engine.setup import register_data
 from ..evaluation.scores import Scores
-from ..utils.digests import content_digest
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +27,5 @@ def run_eval(method: Method, args: Namespace) -> None:
     cfg, model = load_model(method, args.model, args.overrides)
     cfg.DATASETS.TEST = (scoring_data(args.data),)
     register_data(cfg)
-    evaluator = evaluate(cfg, model, cfg.DATASETS.TEST[0])
-    digests = [content_digest(record["file_name"]) for record in evaluator.records]
-    if seen := count_training_images(find_model_file(args.model), digests):
-        evaluator.scores.note = f"The model was trained on {seen} of these {len(digests)} images, so this flatters it."
+    evaluator = evaluate(cfg, model, cfg.DATASETS.TEST[0], weights=args.model)
     print_scores(evaluator.scores, args.json)

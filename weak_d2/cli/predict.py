@@ -50,7 +50,7 @@ def run_predict(method: Method, args: Namespace) -> int:
     first_key = next(
         (i for i, w in enumerate(words) if i and CONFIG_KEY.fullmatch(w) and not Path(w).exists()), len(words)
     )
-    output, draws = OutputFolder(args.output), not args.no_pictures
+    output, draws = OutputFolder(args.output, "predict"), not args.no_pictures
     pictures = output.path / PICTURES
     if draws and not (pictures / NOT_DATA).exists() and not is_unused(pictures):
         raise UserError(f"{pictures} holds files that no prediction wrote. Choose another output folder.")
@@ -59,7 +59,7 @@ def run_predict(method: Method, args: Namespace) -> int:
     output.require_writable([PREDICTIONS, *names.values()])
     predictor = Predictor(*load_model(method, args.model, words[first_key:]))
 
-    with resumable(output.path, [content_digest(find_model_file(args.model)), predictor.cfg.dump(), draws]) as job:
+    with resumable(output, [content_digest(find_model_file(args.model)), predictor.cfg.dump(), draws]) as job:
 
         def result(file: Path) -> Prediction:
             return job.result(file, lambda: _predict(predictor, job, file, draws))

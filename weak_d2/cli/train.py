@@ -62,7 +62,7 @@ def _train_without_held_out(cfg: CfgNode, classes: list[str]) -> Trainer:
         zip(trainer.cfg.DATASETS.TEST, trainer.evaluators, strict=True) if comm.is_main_process() else ()
     ):
         evaluator.scores.note = (
-            f"These scores are those of {SCORED_RUN}/{MODEL_FILE}, which never saw these images. "
+            f"These scores are those of {SCORED_RUN}/{MODEL_FILE}, whose training left these images out. "
             f"{MODEL_FILE} learnt from them too, by the same recipe. {evaluator.scores.note}"
         ).strip()
         OutputFolder(result_folder(cfg, name)).write_text("scores.json", to_json(evaluator.scores.as_json()) + "\n")

@@ -43,3 +43,11 @@ def holds_annotations(folder: str) -> bool:
 def means_nothing(tag: str) -> bool:
     """As "No Finding", "empty" and "-" do."""
     return bool(tag and _NOTHING.fullmatch(clean(re.sub("[-_]", " ", tag)).lower()))
+
+
+def means_unknown(tag: str) -> bool:
+    return tag.strip().lower() in ("unlabeled", "unlabelled", "untagged")
+
+
+def holds_masks(folder: str) -> bool:
+    return bool(re.search(r"\b(masks?|segmentations?|ground ?truths?|gt)$", " ".join(words_in(folder))))

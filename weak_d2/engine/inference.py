@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator, inference_context
 from torch import nn
 
+from ..checkpoint.model_file import read_training_images
 from ..data.loaders import TestLoader
 from ..data.mapper import Inputs
 from ..evaluation.evaluator import Evaluator
@@ -55,8 +56,14 @@ def build_test_loader(cfg: CfgNode, dataset: str) -> TestLoader:
     return TestLoader(records, method.build_mapper(cfg, is_train=False), workers=cfg.DATALOADER.NUM_WORKERS)
 
 
-def evaluate(cfg: CfgNode, model: nn.Module, dataset: str, output_dir: Path | None = None) -> Evaluator:
-    """Score the model on a registered data set. The evaluator that is returned has the scores."""
+def evaluate(
+    cfg: CfgNode, model: nn.Module, dataset: str, output_dir: Path | None = None, weights: str | Path = ""
+) -> Evaluator:
+    """Score the model on a registered data set. The evaluator that is returned has the scores.
+
+    `weights` is the file that the model came from, which knows its training images.
+    """
     evaluator = method_of(cfg).evaluator(dataset, output_dir)
+    evaluator.learnt = read_training_images(weights)
     Inference(cfg, model).on_dataset(build_test_loader(cfg, dataset), evaluator)
     return evaluator

@@ -19,13 +19,14 @@ from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 from torch import nn
 
 from ..checkpoint.checkpointer import Checkpointer
-from ..checkpoint.model_file import MODEL_FILE, save_model
+from ..checkpoint.model_file import MODEL_FILE, read_training_images, save_model
 from ..checkpoint.run_folder import INFERENCE, METRICS, RunFolder
 from ..config.checks import UNSUPPORTED_BY_LOADER, refuse_if_set
 from ..data.loaders import TrainLoader
 from ..data.mapper import Inputs
+from ..evaluation.evaluator import Evaluator
 from ..modeling.build import build_model
-from ..utils.digests import content_digest
+from ..utils.digests import image_key
 from ..utils.errors import UserError
 from ..utils.files import safe_names
 from ..utils.outputs import OutputFolder, refuse_links
@@ -140,9 +141,12 @@ class Trainer(DefaultTrainer):
 
     def train(self) -> Any:
         """Returns what `test` does."""
-        cfg, loader = self.cfg, self.data_loader
+        cfg, loader, folder = self.cfg, self.data_loader, RunFolder(self.cfg.OUTPUT_DIR)
+        if not self.start_iter and folder.has_weights():
+            raise UserError(f"{folder.path} holds an earlier run, which this one would replace. Choose another folder.")
+        inherited = read_training_images(cfg.MODEL.WEIGHTS)
         if comm.is_main_process():
-            RunFolder(cfg.OUTPUT_DIR).adopt_format_1_files()
+            folder.adopt_format_1_files()
             OutputFolder(cfg.OUTPUT_DIR).require_writable([MODEL_FILE])
         if isinstance(loader, TrainLoader):
             loader.first_step = self.start_iter
@@ -156,8 +160,11 @@ class Trainer(DefaultTrainer):
         self.model.zero_grad()
         if comm.is_main_process():
             records = loader.records if isinstance(loader, TrainLoader) else []
-            save_model(self.model, cfg, (content_digest(record["file_name"]) for record in records))
+            save_model(self.model, cfg, inherited | {image_key(record["file_name"]) for record in records})
         self.evaluators = [self.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST]
+        for evaluator in self.evaluators:
+            if isinstance(evaluator, Evaluator):
+                evaluator.learnt = inherited
         results = self.test(cfg, self.model, self.evaluators)
         if cfg.TEST.EXPECTED_RESULTS and comm.is_main_process():
             verify_results(cfg, results)

@@ -113,4 +113,4 @@ def evaluate_only(cfg: CfgNode) -> list[Evaluator]:
     set_pixel_statistics(cfg, given.settings)
     register_for_model(cfg)
     model = load_all(build_blank_model(cfg), given.tensors, given.path)
-    return [evaluate(cfg, model, name, result_folder(cfg, name, folder)) for name in cfg.DATASETS.TEST]
+    return [evaluate(cfg, model, name, result_folder(cfg, name, folder), given.path) for name in cfg.DATASETS.TEST]

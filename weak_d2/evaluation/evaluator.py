@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from ..data.dataset import Record
+from ..utils.digests import image_key
 from ..utils.files import to_json
 from ..utils.outputs import OutputFolder
 from .scores import Scores
@@ -21,6 +23,7 @@ class Evaluator(DatasetEvaluator, ABC):
     task: str
     kept: list[Any]
     scores: Scores
+    learnt: Set[str] = frozenset()  # The `image_key`s of images that the given weights were trained on.
 
     def __init__(self, dataset_name: str, output_dir: str | Path | None = None) -> None:
         self.output = OutputFolder(output_dir) if output_dir else None
@@ -45,6 +48,9 @@ class Evaluator(DatasetEvaluator, ABC):
         self.kept = [kept[record["image_id"]] for record in self.records]
         self.scores = self.score(self.kept)
         self.scores.note = self.metadata.get("score_note", "")
+        if self.learnt and (seen := sum(image_key(record["file_name"]) in self.learnt for record in self.records)):
+            warning = f"The weights were trained on {seen} of these {len(self.records)} images, so this flatters them."
+            self.scores.note = f"{warning} {self.scores.note}".strip()
         if self.output:
             self.output.write_text("scores.json", to_json(self.scores.as_json()) + "\n")
         per_class = {

@@ -27,3 +27,8 @@ def content_digest(path: str | Path) -> str:
     with reading(Path(path), "a file"):
         status = os.stat(path)
         return _digest_of_version(os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def image_key(file: str | Path) -> str:
+    """Short enough for a model file to list every image that it learnt from."""
+    return content_digest(file)[:12]

@@ -12,9 +12,7 @@ from filelock import FileLock, Timeout
 from .digests import digest
 from .errors import UserError, reading
 from .files import read_json, replacing, to_json, write_text
-from .outputs import refuse_links
-
-UNFINISHED = ".weak-d2-unfinished"
+from .outputs import OutputFolder, refuse_links
 
 
 @contextmanager
@@ -56,9 +54,9 @@ class Job:
 
 
 @contextmanager
-def resumable(output: Path, settings: Any) -> Iterator[Job]:
+def resumable(output: OutputFolder, settings: Any) -> Iterator[Job]:
     """`settings` is all that the results depend on, besides the images."""
-    folder = output / UNFINISHED
+    folder = output.unfinished
     refuse_links(folder)
     with locked(folder / "lock"):
         yield Job(folder, settings)

@@ -11,7 +11,6 @@ from .digests import file_digest
 from .errors import UserError, some_of
 from .files import replacing, write_text
 
-LEDGER = ".weak-d2-files"
 NOT_DATA = ".weak-d2-output"  # Keeps a model's pictures and boxes from being read as part of the data round them.
 
 
@@ -37,15 +36,15 @@ def mark_as_not_data(folder: Path) -> None:
 
 
 class OutputFolder:
-    """Names are relative to the folder. A file that someone has changed since it was written is theirs."""
+    """One verb's files, by relative name. Another verb's are not its own, nor is one that someone has changed."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self._ledger, self._digests = self.path / LEDGER, defaultdict[str, set[str]](set)
+    def __init__(self, path: str | Path, verb: str = "train") -> None:
+        self.path, self._digests = Path(path), defaultdict[str, set[str]](set)
+        self.ledger, self.unfinished = (self.path / f".weak-d2-{verb}-{part}" for part in ("files", "unfinished"))
         if os.path.lexists(self.path) and not self.path.is_dir():
             raise UserError(f"{self.path} is not a folder. Choose another place for the output.")
-        refuse_links(self._ledger)
-        for line in self._ledger.read_bytes().splitlines() if self._ledger.exists() else ():
+        refuse_links(self.ledger)
+        for line in self.ledger.read_bytes().splitlines() if self.ledger.exists() else ():
             with suppress(ValueError):  # Cut short by a kill.
                 name, digest = json.loads(line)
                 self._digests[name].add(digest)
@@ -58,6 +57,11 @@ class OutputFolder:
             and not file.is_symlink()
             and file_digest(file) in self._digests[name]
         )
+
+    def owns_everything(self) -> bool:
+        """Hidden files and empty folders aside."""
+        names = (file.relative_to(self.path) for file in self.path.rglob("*") if file.is_symlink() or not file.is_dir())
+        return all(self.owns(name.as_posix()) for name in names if not any(part[0] == "." for part in name.parts))
 
     def may_write(self, name: str) -> bool:
         return not os.path.lexists(self.path / name) or self.owns(name)
@@ -72,7 +76,7 @@ class OutputFolder:
     def record(self, name: str, content: Path) -> None:
         """Vouch for a file of this name that has the content of `content`."""
         self._digests[name].add(digest := file_digest(content))
-        with self._ledger.open("a") as ledger:
+        with self.ledger.open("a") as ledger:
             ledger.write(f"\n{json.dumps([name, digest])}")
 
     @contextmanager

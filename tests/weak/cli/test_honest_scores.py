@@ -103,3 +103,16 @@ def test_the_laptop_recipes_keep_a_model_of_all_the_images(data, method, tmp_pat
     capsys.readouterr()
     assert run_cli(method, "eval", tmp_path / "run/without-held-out", f"{data[method]}#held-out", "--json") == 0
     assert json.loads(capsys.readouterr().out) == scores | {"note": ""}
+
+
+def test_a_score_owns_up_to_what_the_starting_weights_saw(runs, birds, tmp_path, capsys):
+    options = "--config", TINY["fdl"], "MODEL.WEIGHTS", runs["fdl"]
+    assert run_cli("fdl", "eval", runs["fdl"], birds, "--json") == 0
+    before = json.loads(capsys.readouterr().out)["note"]
+    (tmp_path / "data").mkdir()
+    write_birds(tmp_path / "data", 3, seed=9, side=64)
+    assert run_cli("fdl", "train", tmp_path / "data", "--val", birds, "-o", tmp_path / "run", *options) == 0
+    assert read_scores(tmp_path / "run")["note"] == before != ""
+    capsys.readouterr()
+    assert run_cli("fdl", "eval", tmp_path / "run", birds, "--json") == 0
+    assert json.loads(capsys.readouterr().out)["note"] == before

@@ -131,3 +131,22 @@ def test_an_interrupted_label_goes_on(runs, toys, tmp_path, images_run, monkeypa
     assert len(images_run) == 12 + 1
     assert run_cli("boicr", *command, tmp_path / "calm") == 0
     assert visible(tmp_path / "out") == visible(tmp_path / "calm")
+
+
+def test_a_verb_spares_the_files_of_other_verbs(runs, toys, tmp_path, images_run):
+    run, table = shutil.copytree(runs["boicr"], tmp_path / "run"), toys / "tags.csv"
+    assert run_cli("boicr", "predict", run, toys, "-o", run) == 130
+    before = visible(run)
+    assert run_cli("boicr", "label", run, table, "-o", run) == 2
+    assert run_cli("boicr", "propose", table, "-o", run / "model.safetensors") == 2
+    assert visible(run) == before
+
+
+def test_label_goes_on_after_a_kill_but_not_over_a_users_file(runs, toys, tmp_path, images_run):
+    command = ["label", runs["boicr"], toys / "tags.csv", "-o", tmp_path]
+    assert run_cli("boicr", *command) == 130
+    write(tmp_path / f"images/default/.{'0' * 32}.partial", "")
+    notes = write(tmp_path / "images/notes.txt", "mine")
+    assert run_cli("boicr", *command) == 2
+    notes.unlink()
+    assert run_cli("boicr", *command) == 0

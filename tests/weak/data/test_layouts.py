@@ -312,3 +312,34 @@ def test_check_as_json(tmp_path, capsys):
     assert "gone.jpg" in found["problems"][0]
     assert run_cli("boicr", "check", tmp_path / "nowhere", "--json") == 2
     assert "no such file" in json.loads(capsys.readouterr().out)["problems"][0]
+
+
+PETS = {"train/cat/a.jpg": None, "train/dog/b.jpg": None}
+TRAIN_TABLE = {"a.jpg": None, "b.jpg": None, "train.csv": "file,category_id\na.jpg,cat\nb.jpg,dog"}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        PETS | {"test/c.jpg": None},
+        PETS | {"val/images/c.jpg": None},
+        PETS | {"train/Unlabeled/c.jpg": None},
+        {"cat/images/a.jpg": None, "cat/masks/c.png": None, "dog/images/b.jpg": None},
+        TRAIN_TABLE | {"c.jpg": None, "test.csv": "file,place\nc.jpg,Idaho"},
+        A_AND_B | {"c.jpg": None, "_classes.csv": "file,cat,dog,Unlabeled\na.jpg,1,0,0\nb.jpg,0,1,0\nc.jpg,0,0,1"},
+    ],
+)
+def test_images_without_labels_are_left_out_and_counted(tmp_path, files):
+    assert read(lay_out(tmp_path, files)) == {"a.jpg": ["cat"], "b.jpg": ["dog"]}
+    dataset = open_data(str(tmp_path))
+    assert dataset.classes == ["cat", "dog"]
+    assert any("left out" in note.lower() for note in dataset.notes)
+
+
+@pytest.mark.parametrize(
+    "cells", [("16 0", "5"), ("scab leaf_spot", "healthy"), ("clear primary", "farm clear primary water")]
+)
+def test_spaces_between_tags_are_noticed_in_a_few_rows(tmp_path, cells):
+    lay_out(tmp_path, A_AND_B | {"t.csv": table(["file", "labels"], *zip(A_AND_B, cells, strict=True))})
+    with pytest.raises(UserError, match="#separator=space"):
+        read(tmp_path)

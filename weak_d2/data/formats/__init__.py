@@ -10,7 +10,7 @@ from ..folder import Folder
 from ..listing import Listing, NotAnnotations
 from ..names import Options
 from . import coco, cvat, fine_grained, folders, labelme, sheets, table, voc, yolo
-from .choice import choose_listing, join_splits, note_unlisted
+from .choice import choose_listing, join_splits, leave_out_unlabelled, note_unlisted
 
 _FOLDER_READERS = {"voc": voc.read, "yolo": yolo.read, "labelme": labelme.read}
 _FILE_SUFFIXES = {"table": (*sheets.SUFFIXES, ".json"), "coco": (".json",), "cvat": (".xml",)}
@@ -79,4 +79,5 @@ def read_listing(path: Path, options: Options | None = None) -> Listing:
     if listing.refusal:
         raise UserError(listing.refusal)
     note_unlisted(listing, folder)
+    leave_out_unlabelled(listing)
     return listing

@@ -9,6 +9,7 @@ from ..listing import Box, turned_corners
 from ..words import clean
 
 SEPARATORS = {"comma": r"[,;|\n]", "space": r"[\s,;|]", "semicolon": r"[;|\n]", "none": r"\n"}
+MOST_COMPARED = 1000
 _LABEL_KEYS = re.compile(r"choices|taxonomy|\w*labels?|categor(y|ies)|class|name|tags")
 
 
@@ -77,13 +78,17 @@ def may_have_commas_in_names(cells: list[str]) -> bool:
     return bool(lists) and names.isdisjoint(firsts | others) and firsts.isdisjoint(others)
 
 
-def may_have_spaces_between_tags(cells: list[str]) -> bool:
+def may_have_spaces_between_tags(cells: list[str], is_plural: bool) -> bool:
     """As "clear primary road" has. Then few words make many combinations, of several lengths."""
     if any(re.search(r"[,;|\[{]", cell) for cell in cells):
         return False
     combinations = {tuple(cell.split()) for cell in cells if cell}
-    several = [each for each in combinations if len(each) > 1]
+    several = [each for each in sorted(combinations) if len(each) > 1]
     words, alone = {*each for each in combinations}, {each[0] for each in combinations if len(each) == 1}
     all_stand_alone = sum(alone.issuperset(each) for each in several) > len(several) / 2
     few_words = len(several) >= 3 and len(words) <= len(combinations) and len(set(map(len, combinations))) > 1
-    return all_stand_alone or few_words
+    # Numbers have no spaces in them, nor have names that are joined by underscores.
+    have_no_spaces = any(all(map(str.isdigit, each)) or any("_" in word for word in each) for each in several)
+    sets = [set(each) for each in several[:MOST_COMPARED]]
+    are_nested = is_plural and any(first < second for first in sets for second in sets)
+    return all_stand_alone or few_words or have_no_spaces or are_nested

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...utils.errors import UserError, counted, some_of
 from ..folder import Folder
 from ..listing import Listing
-from ..words import clean, split_named_by
+from ..words import clean, means_unknown, split_named_by
 
 _FORMAT_OPTIONS = {"VOC XML": "voc", "YOLO": "yolo", "labelme": "labelme"}
 
@@ -39,6 +39,9 @@ def join_splits(listings: list[Listing], folder: Folder) -> list[Listing]:
         else:
             others.append(listing)
     for group in groups.values():
+        if not all(listing.is_guess for listing, _ in group):  # A competition's test.csv has no tags, only details.
+            others += [listing for listing, _ in group if listing.is_guess and not listing.refusal]
+            group[:] = [(listing, split) for listing, split in group if not listing.is_guess or listing.refusal]
         members, splits = (list(each) for each in zip(*group, strict=True))
         others += [_join(members, splits)] if len(set(splits)) == len(splits) else members
     return others
@@ -117,6 +120,16 @@ def choose_listing(readings: list[Listing], by_folders: Listing | None, folder: 
         if other is not chosen and (other.samples or other.refusal):
             chosen.notes.append(f"Not used: {other.refusal if not other.samples else _describe(other, folder) + '.'}")
     return chosen
+
+
+def leave_out_unlabelled(listing: Listing) -> None:
+    """Images that nobody has looked at are neither a class nor negatives."""
+    known = [each for each in listing.samples if not (each.tags and all(map(means_unknown, each.tags)))]
+    if count := len(listing.samples) - len(known):
+        listing.notes.append(f"Left out, as they are marked as not labelled: {counted(count, 'image')}.")
+    listing.samples, listing.classes = known, [name for name in listing.classes if not means_unknown(name)]
+    for sample in known:
+        sample.tags = [tag for tag in sample.tags if not means_unknown(tag)]
 
 
 def note_unlisted(listing: Listing, folder: Folder) -> None:

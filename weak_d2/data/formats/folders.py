@@ -7,7 +7,7 @@ from pathlib import Path
 from ...utils.errors import some_of
 from ..folder import Folder
 from ..listing import Listing, Sample
-from ..words import SPLIT_NAMES, is_structural, split_named_by
+from ..words import SPLIT_NAMES, holds_masks, is_structural, split_named_by
 
 FEWEST_TO_JUDGE = 10
 
@@ -50,7 +50,11 @@ class _Reader:
         # Beside other classes, a folder called "train" is a class too, unless it has subfolders.
         if odd := [name for name in below if is_passage(name) and (name in deep or name.lower() not in SPLIT_NAMES)]:
             others = some_of(name for name in below if name not in odd)
-            self.doubt(f"{here}: is {odd[0]} a class? It is named like a split or a store, but stands beside {others}.")
+            part = here / next((name for name in odd if split_named_by(name) == "train"), odd[0])
+            self.doubt(
+                f"{here}: is {part.name} a class? It is named like a split or a store, but stands beside {others}. "
+                f"To read it alone, give {part}."
+            )
         self.note_folders_without_images(here, set(below))
         yield from (self.sample(image, [name], split) for name, inside in below.items() for image in inside)
 
@@ -65,11 +69,26 @@ class _Reader:
                     self.listing.notes.append(f"{each} holds no images, so it is not a class.")
 
 
+def _without_masks(folder: Folder) -> list[Path]:
+    """Those of CLASS/masks, beside CLASS/images. Elsewhere, "mask" may be a class."""
+    stores = {each.parent for each in folder.subfolders if is_structural(each.name) and not split_named_by(each.name)}
+    stores = {each for each in stores - {folder.root} if not is_structural(each.name)}
+    masks = {each for each in folder.subfolders if each.parent in stores and holds_masks(each.name)}
+    return [image for image in folder.images if not masks or masks.isdisjoint(image.parents)]
+
+
+def _without_unsorted_splits(samples: list[Sample]) -> list[Sample]:
+    """A split with no class folder, beside one that has them, is waiting for its labels."""
+    tagged = {*sample.splits for sample in samples if sample.tags}
+    return [sample for sample in samples if not tagged or sample.splits <= tagged]
+
+
 def read(folder: Folder, is_chosen: bool) -> Listing:
     """`is_chosen`: the user has said that the folders are the classes, however little they look it."""
     reader = _Reader(folder, is_chosen)
     listing = reader.listing
-    listing.samples = sorted(reader.descend(folder.root, folder.images, None), key=lambda sample: sample.path)
+    samples = sorted(reader.descend(folder.root, _without_masks(folder), None), key=lambda sample: sample.path)
+    listing.samples = _without_unsorted_splits(samples)
     sizes = Counter(tag for sample in listing.samples for tag in sample.tags)
     if len(sizes) >= FEWEST_TO_JUDGE and sum(size == 1 for size in sizes.values()) > 0.9 * len(sizes):
         reader.doubt(f"{folder.root}: nearly every folder holds one image ({some_of(sizes, 3)}), as no class would.")

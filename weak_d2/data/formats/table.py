@@ -33,7 +33,7 @@ def _choose_separator(table: Table, tag_columns: list[int], options: Options) ->
         is_plural = title.lower().endswith(("tags", "labels", "classes", "ries", "words"))
         for mark, is_doubtful in (
             ("comma", not is_plural and may_have_commas_in_names(cells)),
-            ("space", may_have_spaces_between_tags(cells)),
+            ("space", may_have_spaces_between_tags(cells, is_plural)),
         ):
             if is_doubtful:
                 example = next(cell for cell in cells if {"comma": ",", "space": " "}[mark] in cell)
