@@ -29,7 +29,7 @@ def setup(args: argparse.Namespace) -> CfgNode:
     method = import_module(choose(METHODS.items(), f"{args.config_file}: WEAK.METHOD", name)).METHOD
     import_user_modules(args.modules)
     cfg = load_config(method, args.config_file, args.opts)
-    if args.resume and not args.eval_only:
+    if args.resume or args.eval_only:
         continue_stored_run(cfg, args.opts)
     return cfg
 

@@ -38,7 +38,7 @@ def test_accumulation_gives_the_gradient_of_one_batch(method, data, tmp_path, pe
             "SOLVER.IMS_PER_BATCH": 4,
             "SOLVER.IMS_PER_PASS": images_per_pass,
             "SOLVER.MAX_ITER": 1,
-            "OUTPUT_DIR": tmp_path,
+            "OUTPUT_DIR": tmp_path / str(images_per_pass),
         }
         cfg = make_cfg(method, data[method], settings | ({"FDL.DROPOUT": 0} if method == "fdl" else {}))
         trainer, before, seen = Trainer(cfg, make_model(cfg)), cfg.dump(), []

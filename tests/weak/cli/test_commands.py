@@ -158,7 +158,7 @@ def test_eval_only_needs_weights_that_fit_and_rewrites_nothing(runs, data, metho
     printed = set()
     for weights in (runs[method] / "model.safetensors", *runs[method].glob("checkpoint_*")):
         assert train_net.main([*command, "MODEL.WEIGHTS", str(weights)]) == 0
-        printed.add(capsys.readouterr().out)
+        printed.add(capsys.readouterr().out.partition("The weights were trained on")[0].strip())
     assert len(printed) == 1
     assert not (tmp_path / "config.yaml").exists()
     assert train_net.main([*command, "MODEL.WEIGHTS", str(runs[method]), "MODEL.TIMM.NAME", "test_resnet"]) == 2
