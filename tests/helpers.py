@@ -10,6 +10,7 @@ from detectron2.utils.events import EventStorage
 from PIL import Image
 
 from weak_d2 import register_data
+from weak_d2.config.loading import read_config_file
 from weak_d2.engine.loading import load_config
 from weak_d2.modeling.build import build_model
 
@@ -36,6 +37,24 @@ def method_object(method):
 
 def words(settings):
     return [str(word) for pair in settings.items() for word in pair]
+
+
+def shrunk(config):
+    """The settings with which a shipped config runs in a moment."""
+    shipped = read_config_file(config)
+    sizes = {
+        "boicr": {
+            "INPUT.MIN_SIZE_TRAIN": 42,
+            "INPUT.MIN_SIZE_TEST": 42,
+            "INPUT.MAX_SIZE_TEST": 56,
+            "TEST.AUG.MIN_SIZES": 42,
+            "MODEL.ROI_BOX_HEAD.FC_DIM": 8,
+        },
+        "fdl": {"FDL.RESIZE": 64, "FDL.CROP": 56, "FDL.REGION_SIZE": 42},
+    }
+    settings = sizes[shipped["WEAK.METHOD"]] | {"MODEL.TIMM.WEIGHTS": "random", "MODEL.DEVICE": "cpu"}
+    is_vgg = shipped.get("MODEL.TIMM.NAME", "").startswith("vgg16")
+    return settings | ({"MODEL.TIMM.NAME": "vgg16_thin"} if is_vgg else {})  # The golden tests build the real one.
 
 
 def make_cfg(method, data=None, settings=None, config=None):

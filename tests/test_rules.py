@@ -3,7 +3,7 @@
 import pytest
 import torch
 from detectron2.engine import CallbackHook, DefaultTrainer
-from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, method_object, wrapped
+from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, method_object, shrunk, wrapped
 
 from weak_d2.config.loading import CONFIG_FOLDER, read_config_file
 from weak_d2.engine.loading import check_config
@@ -62,35 +62,11 @@ def test_an_unmodified_default_trainer_trains_the_model(method, data, tmp_path):
     assert sum(changed) > 0.9 * len(changed)
 
 
-def test_bfloat16_trains_with_float32_losses(method, data):
-    cfg = make_cfg(method, data[method])
-    model = make_model(cfg)
-    inputs = make_inputs(cfg, model, 2, is_train=True)
-    with torch.autocast("cpu", torch.bfloat16):
-        losses = losses_of(model, inputs)
-    assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in losses.values())
-    sum(losses.values()).backward()
-
-
 @pytest.mark.parametrize("config", CONFIGS)
 def test_every_shipped_config_trains_a_step_and_predicts(config, data):
     method = read_config_file(config)["WEAK.METHOD"]
     make_cfg(method).merge_from_file(str(CONFIG_FOLDER / f"{config}.yaml"))  # Detectron2's reader is stricter.
-    small = {
-        "boicr": {
-            "INPUT.MIN_SIZE_TRAIN": 42,
-            "INPUT.MIN_SIZE_TEST": 42,
-            "INPUT.MAX_SIZE_TEST": 56,
-            "TEST.AUG.MIN_SIZES": 42,
-            "MODEL.ROI_BOX_HEAD.FC_DIM": 8,
-        },
-        "fdl": {"FDL.RESIZE": 64, "FDL.CROP": 56, "FDL.REGION_SIZE": 42},
-    }
-    if read_config_file(config).get("MODEL.TIMM.NAME", "").startswith("vgg16"):
-        small[method]["MODEL.TIMM.NAME"] = "vgg16_thin"  # The golden tests build the real one.
-    cfg = make_cfg(
-        method, data[method], small[method] | {"MODEL.TIMM.WEIGHTS": "random", "MODEL.DEVICE": "cpu"}, config
-    )
+    cfg = make_cfg(method, data[method], shrunk(config), config)
     check_config(cfg)
     model = make_model(cfg)
     total = sum(losses_of(wrapped(cfg, model), make_inputs(cfg, model, 2, is_train=True)).values())

@@ -19,7 +19,7 @@ CLASSES_KEPT = 100  # An image's best boxes of this many classes, and of its own
 
 
 def to_detections(instances: Instances) -> Detections:
-    columns = (instances.pred_classes, instances.pred_boxes.tensor, instances.scores)
+    columns = (instances.pred_classes, instances.pred_boxes.tensor, instances.scores.float())
     return Detections(np.zeros(len(instances), int), *(column.cpu().numpy() for column in columns))
 
 

@@ -92,7 +92,8 @@ class VectorisedRoIPool(RoIPool):
 
     def forward(self, features: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         bins, *others = {*np.ravel(self.output_size).tolist()}
+        features = features.float()  # torchvision's wants the type of the boxes, and bfloat16 cannot count pixels.
         if others or len(features) > 1 or features.shape[1] % WIDTH or not features.is_cpu or torch.jit.is_tracing():
             return super().forward(features, rois)
         boxes = rois[:, 1:] if isinstance(rois, Tensor) else rois[0]
-        return _Pool.apply(features.float(), snap_to_grid(boxes, self.spatial_scale), bins)
+        return _Pool.apply(features, snap_to_grid(boxes, self.spatial_scale), bins)
