@@ -6,6 +6,11 @@ ifdef DETECTRON2
 test: export PYTHONPATH := $(abspath $(DETECTRON2))
 endif
 
+# httpcore2 2.19 overflows on a timeout of weeks when a connection is slow to open. A day is as patient.
+ifdef HF_HUB_ETAG_TIMEOUT
+export HF_HUB_ETAG_TIMEOUT := $(shell echo $$(($(HF_HUB_ETAG_TIMEOUT) < 86400 ? $(HF_HUB_ETAG_TIMEOUT) : 86400)))
+endif
+
 .PHONY: demo test env
 demo: env
 	"$(BIN)/python" -m demo

@@ -120,7 +120,10 @@ def _find_header(path: Path, rows: list[Row], folder: Folder) -> Table | None:
 def _read_sheets(path: Path) -> dict[str, list[Row]]:
     if path.suffix.lower() in _WORKBOOKS:
         with reading(path, "a workbook", MAX_WORKBOOK_BYTES), CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in book.sheet_names
+            }
         return {
             name: [Row(n, [*map(_as_text, cells)]) for n, cells in enumerate(rows, 1)] for name, rows in sheets.items()
         }
