@@ -77,7 +77,8 @@ def main() -> None:
     no_learning = {"SOLVER.MAX_ITER": 1, "SOLVER.BASE_LR": 0, "DATASETS.TEST": [train]}
     train_net(config, work / "untrained", common | settings | no_learning)
     if not labels.exists():
-        subprocess.run([sys.executable, "-m", "boicr_d2", "label", work / "trained", train, "-o", labels], check=True)
+        label = ["label", work / "trained", train, "-o", labels, "BOICR.KEEP_SCORE", "0.3"]  # The paper's threshold.
+        subprocess.run([sys.executable, "-m", "boicr_d2", *map(str, label)], check=True)
     short = {"SOLVER.MAX_ITER": 100, "SOLVER.STEPS": [80], "MODEL.BACKBONE.FREEZE_AT": 5}
     data = {"DATASETS.TRAIN": [str(labels)], "DATASETS.TEST": [val]}
     train_net("boicr/fast_rcnn", work / "retrained", common | SMALL_SCALES | short | data)

@@ -70,8 +70,9 @@ def upgrade_format_1(stored: Settings) -> Settings:
         "BOICR.PATCH_BOX_HEAD.SUPPORT_POWER": 0.7,
         "BOICR.CLUSTER_MIN_CELLS": 2,
         "BOICR.SEARCH_MIN_SIDE": 0,
-        "MODEL.ROI_BOX_HEAD.POOLER_TYPE": stored["MODEL.ROI_BOX_HEAD.POOLER_TYPE"],
     }
+    # The shipped configs have other values for these now.
+    settings |= {key: stored[key] for key in ("BOICR.KEEP_SCORE", "MODEL.ROI_BOX_HEAD.POOLER_TYPE")}
     if stored["MODEL.ROI_HEADS.NAME"] == "BoostedOICRHeads":
         settings |= stock_defaults(_NOT_FOR_OUR_HEADS) | _FIXED_IN_OUR_HEADS
     if stored["MODEL.META_ARCHITECTURE"] == "GeneralizedRCNN":

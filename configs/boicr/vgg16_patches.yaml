@@ -16,6 +16,7 @@ BOICR:
   ANCHOR_TO_TEACHER: True
   ADAPTIVE_LAMBDA: False
   ADAPTIVE_LAMBDA_IGN: False
+  KEEP_SCORE: 0.03  # Its scores are products of two, and seldom pass 0.1.
   TIDY_LABELS: True
 INPUT:
   MIN_SIZE_TEST: 400

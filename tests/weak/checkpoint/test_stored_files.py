@@ -73,6 +73,12 @@ def test_a_stopped_run_ends_as_it_would_have(recipe, capsys):
     assert run_cli(method, *stored["command"], "--resume", "SOLVER.MOMENTUM", 0.5) == 2
 
 
+@pytest.mark.parametrize("recipe", ["boicr_vgg16"], indirect=True)
+def test_a_stopped_run_resumes_though_its_config_now_has_another_threshold(recipe):
+    Path("changed.yaml").write_text(f"_BASE_: {recipe[0]}/run/config.yaml\nBOICR:\n  KEEP_SCORE: 0.03\n")
+    assert train_net.main(["--config-file", "changed.yaml", "--resume"]) == 0
+
+
 def test_a_stored_runs_own_config_file_resumes_and_scores(recipe):
     command = ["--config-file", f"{recipe[0]}/run/config.yaml"]
     assert train_net.main([*command, "--resume"]) == 0
