@@ -5,21 +5,20 @@ python -m benchmarks.label_quality MODEL DATA
 
 import argparse
 
-import numpy as np
 from tabulate import tabulate
 
 from boicr_d2.evaluation.evaluator import collect_truths, concatenate
 from boicr_d2.evaluation.labelling import Keep
-from boicr_d2.evaluation.metrics import Detections, Truths, judge
+from boicr_d2.evaluation.metrics import Detections, Matches, Truths
 from boicr_d2.method import METHOD
 from weak_d2 import register_data
 from weak_d2.engine.inference import evaluate
 from weak_d2.engine.loading import load_model
 
 
-def precision_and_recall(per_image: list[Detections], truths: Truths) -> tuple[float, float]:
-    _, hits = judge(concatenate(per_image), truths)
-    return 100 * hits.mean(), 100 * hits.sum() / np.sum(~truths.difficult)
+def precision_and_recall(per_image: list[Detections], truths: Truths) -> tuple[float | None, float | None]:
+    figures = Matches.of(concatenate(per_image), truths).tally()
+    return figures["precision"], figures["recall"]
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Boosted-OICR as the shared trainer and commands see it, and the `Detector`."""
 
 import zlib
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -30,11 +31,13 @@ from .modeling.cached_features import WithCachedFeatures
 class Boicr(Method):
     name = "boicr"
     one_tag_per_image = False
-    evaluator = DetectionEvaluator
     add_config = staticmethod(add_boicr_config)
     check_config = staticmethod(compatibility.check_boicr_config)
     upgrade_format_1 = staticmethod(compatibility.upgrade_format_1)
     tags_travel_as_boxes = staticmethod(tags_travel_as_boxes)
+
+    def build_evaluator(self, cfg: CfgNode, dataset_name: str, output_dir: Path | None = None) -> DetectionEvaluator:
+        return DetectionEvaluator(dataset_name, output_dir, Keep.from_config(cfg))
 
     def build_mapper(self, cfg: CfgNode, is_train: bool) -> DetectionMapper:
         return (FeatureMapper if cfg.BOICR.CACHE_FEATURES else DetectionMapper)(cfg, is_train)

@@ -1,5 +1,6 @@
 """FDL as the shared trainer and commands see it, and the `Classifier`."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,14 @@ from .modeling.attention import object_box, over_whole_image
 class Fdl(Method):
     name = "fdl"
     one_tag_per_image = True
-    evaluator = ClassificationEvaluator
     add_config = staticmethod(add_fdl_config)
     check_config = staticmethod(compatibility.check_fdl_config)
     upgrade_format_1 = staticmethod(compatibility.upgrade_format_1)
+
+    def build_evaluator(
+        self, cfg: CfgNode, dataset_name: str, output_dir: Path | None = None
+    ) -> ClassificationEvaluator:
+        return ClassificationEvaluator(dataset_name, output_dir)
 
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
         scores, labels = (each[:5].tolist() for each in output["probabilities"].sort(descending=True, stable=True))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from weak_d2.data.stock import is_ignored
 from weak_d2.evaluation.evaluator import Evaluator
 from weak_d2.evaluation.scores import ImageResult, Scores, mean_of_known
 
-from .metrics import Detections, Truths, best_of_each_class, box_ap, corloc, image_ap, match
+from .labelling import Keep
+from .metrics import COCO_IOUS, HIT_IOU, Detections, Matches, Truths, best_of_each_class, corloc, image_ap, match
 from .result_files import write_voc_results
 
+SUMMARY = ("mAP", "AP75", "AP", "CorLoc", "precision", "recall", "count_error", "image_mAP")
 CLASSES_KEPT = 100  # An image's best boxes of this many classes, and of its own, are kept. The others score 0.
 
 
@@ -69,14 +72,24 @@ def _image_result(record: Record, classes: list[str], scores: np.ndarray, overla
 
 
 def score_detections(
-    records: list[Record], classes: list[str], found: Detections, best: Detections, year: int | None
+    records: list[Record],
+    classes: list[str],
+    found: Detections,
+    best: Detections,
+    year: int | None,
+    shown: Detections | None = None,
 ) -> Scores:
-    """`best` holds at most one box per image and class. `year` is VOC's, if the data is."""
+    """`best` holds at most one box per image and class. `year` is VOC's, if the data is.
+
+    Precision, recall and the counts are those of the `shown` detections, by default all.
+    """
     if any(record.get("unlabelled") for record in records):
-        return Scores(dict.fromkeys(("mAP", "CorLoc", "image_mAP")), {})
+        return Scores(dict.fromkeys(SUMMARY), {})
     truths, boxed = collect_truths(records), np.array([_is_fully_boxed(record) for record in records])
+    matches = Matches.of(found.select(boxed[found.images]), truths)
+    ap = {iou: matches.box_ap(len(classes), year == 2007, iou) for iou in COCO_IOUS}
     columns = {
-        "AP": box_ap(found.select(boxed[found.images]), truths, len(classes), eleven_points=year == 2007),
+        "AP": ap[HIT_IOU],
         "CorLoc": corloc(best, truths, len(classes)),
         "image_AP": image_ap(best, [record["tags"] for record in records], len(classes)),
     }
@@ -86,8 +99,12 @@ def score_detections(
         images.append(_image_result(record, classes, scores, overlaps if is_boxed and len(truths.boxes) else None))
         if record["tags"] and scores.max() > 0 and scores.argmax() not in record["tags"]:
             confusions[classes[min(record["tags"], key=scores.__getitem__)], classes[scores.argmax()]] += 1
+    means = {name.replace("AP", "mAP"): values for name, values in columns.items()}
+    means |= {"AP75": ap[0.75], "AP": [*values for values in ap.values()]}
+    figures = {name: mean_of_known(values) for name, values in means.items()}
+    figures |= (matches if shown is None else Matches.of(shown.select(boxed[shown.images]), truths)).tally()
     return Scores(
-        {name.replace("AP", "mAP"): mean_of_known(values) for name, values in columns.items()},
+        {name: figures[name] for name in SUMMARY},
         {label: {name: values[index] for name, values in columns.items()} for index, label in enumerate(classes)},
         confusions,
         images,
@@ -99,6 +116,11 @@ class DetectionEvaluator(Evaluator):
 
     task = "bbox"
 
+    def __init__(self, dataset_name: str, output_dir: str | Path | None = None, shown: Keep | None = None) -> None:
+        """`shown` says which detections a user gets; by default, all."""
+        super().__init__(dataset_name, output_dir)
+        self.shown = shown
+
     def keep(self, record: Record, output: dict[str, Any]) -> tuple[Detections, Detections]:
         found, best = read_output(output)
         wanted = np.isin(best.classes, [*record["tags"], *(box["category_id"] for box in record["annotations"])])
@@ -109,4 +131,5 @@ class DetectionEvaluator(Evaluator):
         found, best = (concatenate(list(each)) for each in zip(*kept, strict=True))
         if self.output:
             write_voc_results(self.output, found, self.records, self.classes, self.metadata.get("split") or "all")
-        return score_detections(self.records, self.classes, found, best, self.metadata.get("year"))
+        shown = self.shown and concatenate([self.shown.detections(each) for each, _ in kept])
+        return score_detections(self.records, self.classes, found, best, self.metadata.get("year"), shown)

@@ -10,6 +10,7 @@ import numpy as np
 from weak_d2.ops.boxes import paired_iou
 
 HIT_IOU = 0.5
+COCO_IOUS = [percent / 100 for percent in range(50, 100, 5)]
 
 
 class Detections(NamedTuple):
@@ -63,21 +64,54 @@ def average_precision(hits: np.ndarray, positives: int, eleven_points: bool) -> 
     return float(100 * np.append(envelope, 0)[reached].mean())
 
 
-def judge(detections: Detections, truths: Truths) -> tuple[np.ndarray, np.ndarray]:
-    """The detections' classes, best first, and which are hits. Those on a difficult object are left out."""
-    ranked = detections.select(np.argsort(-detections.scores, kind="stable"))
-    overlaps, nearest = match(ranked, truths)
-    nearest[overlaps <= HIT_IOU] = -1
-    hits = np.zeros(len(nearest), bool)
-    hits[np.unique(nearest, return_index=True)[1]] = True  # A true box counts for its best detection only.
-    counted = ~np.append(truths.difficult, False)[nearest]
-    return ranked.classes[counted], (hits & (nearest >= 0))[counted]
+class Matches(NamedTuple):
+    """Detections, best first, with what `match` finds for each."""
 
+    ranked: Detections
+    overlaps: np.ndarray
+    nearest: np.ndarray
+    truths: Truths
 
-def box_ap(detections: Detections, truths: Truths, num_classes: int, eleven_points: bool) -> list[float | None]:
-    classes, hits = judge(detections, truths)
-    positives = np.bincount(truths.classes[~truths.difficult], minlength=num_classes)
-    return [average_precision(hits[classes == c], positives[c], eleven_points) for c in range(num_classes)]
+    @classmethod
+    def of(cls, detections: Detections, truths: Truths) -> Matches:
+        ranked = detections.select(np.argsort(-detections.scores, kind="stable"))
+        return cls(ranked, *match(ranked, truths), truths)
+
+    def judge(self, iou: float = HIT_IOU) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that count, which those on a difficult object do not, and which of these are hits."""
+        nearest = np.where(self.overlaps > iou, self.nearest, -1)
+        close, hits = np.flatnonzero(nearest >= 0), np.zeros(len(nearest), bool)
+        hits[close[np.unique(nearest[close], return_index=True)[1]]] = True  # A true box counts for its best only.
+        counted = np.flatnonzero(~np.append(self.truths.difficult, False)[nearest])
+        return counted, hits[counted]
+
+    def box_ap(self, num_classes: int, eleven_points: bool, iou: float = HIT_IOU) -> list[float | None]:
+        rows, hits = self.judge(iou)
+        classes, truths = self.ranked.classes[rows], self.truths
+        positives = np.bincount(truths.classes[~truths.difficult], minlength=num_classes)
+        return [average_precision(hits[classes == c], positives[c], eleven_points) for c in range(num_classes)]
+
+    def tally(self) -> dict[str, float | None]:
+        """In percent, over all objects. `count_error` adds up how far each image's count of each class is off."""
+        rows, hits = self.judge()
+        wanted = _groups(self.truths)[~self.truths.difficult]
+        _, places = np.unique(np.concatenate([_groups(self.ranked)[rows], wanted]), return_inverse=True)
+        surplus = np.bincount(places, np.repeat([1, -1], [len(rows), len(wanted)]))
+        shares = {
+            "precision": (hits.sum(), len(hits) if len(wanted) else 0),
+            "recall": (hits.sum(), len(wanted)),
+            "count_error": (np.abs(surplus).sum(), len(wanted)),
+        }
+        return {name: float(100 * part / whole) if whole else None for name, (part, whole) in shares.items()}
+
+    def best_threshold(self) -> float | None:
+        """The score above which F1 is highest: the middle of those within 2% of it, as its peak is mostly noise."""
+        rows, hits = self.judge()
+        if not hits.any():
+            return None
+        f1 = np.cumsum(hits) / (np.arange(1, len(hits) + 1) + np.sum(~self.truths.difficult))
+        good, scores = np.flatnonzero(f1 >= 0.98 * f1.max()), np.append(self.ranked.scores[rows], 0)
+        return float(scores[good[0]] + scores[good[-1] + 1]) / 2
 
 
 def best_of_each_class(detections: Detections) -> Detections:

@@ -63,7 +63,7 @@ def evaluate(
 
     `weights` is the file that the model came from, which knows its training images.
     """
-    evaluator = method_of(cfg).evaluator(dataset, output_dir)
+    evaluator = method_of(cfg).build_evaluator(cfg, dataset, output_dir)
     evaluator.learnt = read_training_images(weights)
     Inference(cfg, model).on_dataset(build_test_loader(cfg, dataset), evaluator)
     return evaluator

@@ -1,6 +1,7 @@
 """What the shared trainer and commands need to know about a method. It translates the config for its parts."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -22,7 +23,6 @@ METHODS: dict[str, Method] = {}  # Each method's package adds its own.
 class Method(ABC):
     name: str
     one_tag_per_image: bool
-    evaluator: type[Evaluator]
 
     @abstractmethod
     def add_config(self, cfg: CfgNode) -> None: ...
@@ -34,6 +34,9 @@ class Method(ABC):
     @abstractmethod
     def upgrade_format_1(self, stored: Settings) -> Settings:
         """The method's settings under which today's code does what format 1's did with `stored`."""
+
+    @abstractmethod
+    def build_evaluator(self, cfg: CfgNode, dataset_name: str, output_dir: Path | None = None) -> Evaluator: ...
 
     def tags_travel_as_boxes(self, cfg: CfgNode) -> bool:
         """Whether the model is a stock one, which a stock mapper can hand tags only as the classes of boxes."""

@@ -118,7 +118,7 @@ class Trainer(DefaultTrainer):
 
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
-        return method_of(cfg).evaluator(dataset_name, result_folder(cfg, dataset_name))
+        return method_of(cfg).build_evaluator(cfg, dataset_name, result_folder(cfg, dataset_name))
 
     def build_writers(self) -> list[EventWriter]:
         folder = Path(self.cfg.OUTPUT_DIR)

@@ -38,7 +38,7 @@ def _check_data(cfg: CfgNode, keeps_protocol: bool) -> str:
     cfg.DATASETS.TEST = leave_out_copies(cfg.DATASETS.TRAIN, cfg.DATASETS.TEST, thumbnails, keeps_protocol)
     for name in cfg.DATASETS.TEST:
         method.load_records(cfg, name, is_train=False)
-        method.evaluator(name)
+        method.build_evaluator(cfg, name)
     records = [*method.load_records(cfg, name, is_train=True) for name in cfg.DATASETS.TRAIN]
     contents = in_parallel(content_digest, [record["file_name"] for record in records], "Reading images")
     return digest(list(zip(contents, (method.training_targets(cfg, record) for record in records), strict=True)))

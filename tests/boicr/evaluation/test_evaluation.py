@@ -10,7 +10,8 @@ from detectron2.structures import Boxes, Instances
 from helpers import make_cfg, make_inputs, make_model, random_boxes, run_cli, write_image
 
 from boicr_d2 import DetectionEvaluator
-from boicr_d2.evaluation.metrics import Detections, average_precision, image_ap
+from boicr_d2.evaluation.labelling import Keep
+from boicr_d2.evaluation.metrics import Detections, Matches, Truths, average_precision, image_ap
 
 CLASSES = ["cat", "dog", "sofa"]
 
@@ -70,7 +71,10 @@ def test_ap_is_the_stock_evaluators_at_any_scale_of_scores(tmp_path, year, seed)
     )
     ours = score(DetectionEvaluator(name, tmp_path / "results"), name, outputs)
     assert 5 < ours["mAP"] < 95
-    assert ours["mAP"] == pytest.approx(score(PascalVOCDetectionEvaluator(name), name, outputs)["AP50"], abs=0.01)
+    stock = score(PascalVOCDetectionEvaluator(name), name, outputs)
+    assert [ours["mAP"], ours["AP75"], ours["AP"]] == pytest.approx(
+        [stock["AP50"], stock["AP75"], stock["AP"]], abs=0.01
+    )
     assert score(DetectionEvaluator(name), name, tiny) == ours
     files = [
         f"{tmp_path}/results/comp3_det_val_{{}}.txt",
@@ -125,6 +129,22 @@ def test_corloc_counts_difficult_objects_and_only_the_best_box(two_cats):
     figures = score(DetectionEvaluator(two_cats), two_cats, [miss_first, output([[0, 0, 10, 10]], [0.1], [0])])
     assert figures["CorLoc"] == 50
     assert figures["mAP"] == 50  # The dog has no true box, so it does not count as 0.
+
+
+def test_precision_recall_and_counts_are_those_of_the_boxes_shown(two_cats):
+    cat, elsewhere = [0, 0, 10, 10], [20, 20, 30, 30]
+    outputs = [output([elsewhere, cat, cat], [0.9, 0.8, 0.1], [1, 0, 0]), output([cat], [0.7], [0])]
+    for threshold, expected in {0.85: (0, 0, 200), 0.5: (50, 100, 100), 0: (100 / 3, 100, 200)}.items():
+        figures = score(DetectionEvaluator(two_cats, shown=Keep(threshold, tidy=False)), two_cats, outputs)
+        assert [figures[name] for name in ("precision", "recall", "count_error")] == pytest.approx(expected)
+
+
+def test_the_best_threshold_lies_between_the_hits_and_the_misses():
+    zeros, boxes = np.zeros(4, int), np.array([[0, 0, 10, 10]] * 4) + 20 * np.arange(4)[:, None]
+    truths = Truths(zeros[:2], zeros[:2], boxes[:2], np.zeros(2, bool))
+    found = Detections(zeros, zeros, boxes, np.array([0.9, 0.6, 0.2, 0.1]))
+    assert Matches.of(found, truths).best_threshold() == pytest.approx(0.4)
+    assert Matches.of(found.select(np.array([2, 3])), truths).best_threshold() is None
 
 
 def test_corloc_takes_the_best_box_from_before_the_threshold(two_cats):
