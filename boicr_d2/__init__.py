@@ -20,6 +20,7 @@ lazy from .modeling import (
     BoostedOICRWithTTA,
     BoxFeatures,
     ExtraHead,
+    Student,
     Targets,
     TeacherOutput,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "DetectionMapper",
     "Detector",
     "ExtraHead",
+    "Student",
     "Targets",
     "TeacherOutput",
     "add_boicr_config",

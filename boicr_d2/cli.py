@@ -4,14 +4,25 @@ from pathlib import Path
 from weak_d2.cli.parser import CommandLine
 
 VERBS = "boicr_d2.verbs"
+FORMATS = "coco", "voc", "yolo", "labelme"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    cli = CommandLine("boicr", "Learn an object detector from images with tags and no boxes.", "boicr_dinov2_s")
+    summary = "Learn an object detector from images with tags, and few boxes or none."
+    cli = CommandLine("boicr", summary, "boicr_dinov2_s", own_train="boicr_d2.training.command")
+    cli.train.add_argument(
+        "--boxes", action="append", default=[], help="data whose boxes are a person's, to learn from; it may repeat"
+    )
+    cli.train.add_argument("--from", dest="start", metavar="MODEL", help="build on this model, and on its run's data")
+
+    cli.predict.set_defaults(function=f"{VERBS}:run_predict")
+    cli.predict.add_argument("--tiles", action="store_true", help="also find objects smaller than those of training")
+    cli.predict.add_argument("--format", choices=FORMATS, help="also write the images and boxes as `label` does")
 
     label = cli.verb("label", "write boxes for tagged images", "model", "data", "overrides", module=VERBS)
     label.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help="a new folder")
-    label.add_argument("--format", choices=("coco", "voc", "yolo"), default="coco", help="default: %(default)s")
+    label.add_argument("--format", choices=FORMATS, help="default: coco, or labelme with --pick")
+    label.add_argument("--pick", metavar="N", type=int, help="only the N images that are most worth correcting")
 
     propose = cli.verb(
         "propose",

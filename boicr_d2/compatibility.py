@@ -3,12 +3,22 @@
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 
-from weak_d2.config.checks import COUNT, NOT_NEGATIVE, SHARE, Ranges, check_ranges, refuse_if_set, stock_defaults
+from weak_d2.config.checks import (
+    COUNT,
+    MAX_SIDE,
+    NOT_NEGATIVE,
+    SHARE,
+    Ranges,
+    check_ranges,
+    refuse_if_set,
+    stock_defaults,
+)
 from weak_d2.config.settings import Settings
 from weak_d2.utils.choices import choose
 from weak_d2.utils.errors import UserError
 
-from .modeling import BoostedOICR
+from .modeling import Student
+from .modeling.detection_model import DetectionModel
 
 _SHARES = "KEEP_SCORE LAMBDA LAMBDA_IGN LAMBDA_MAX VOTER_IOU NESTED_DECAY NESTED_SHARE DROPOUT PATCHES.BACKGROUND_SHARE"
 _RANGES: Ranges = {f"BOICR.{key}": SHARE for key in _SHARES.split()} | {
@@ -18,6 +28,13 @@ _RANGES: Ranges = {f"BOICR.{key}": SHARE for key in _SHARES.split()} | {
     "BOICR.NEGATIVE_WEIGHT": NOT_NEGATIVE,
     "BOICR.SEARCH_SIDE": (1, 4096),
     "BOICR.PATCH_BOX_HEAD.DILATIONS": (1, 64),
+    "BOICR.STUDENT.WIDTH": (1, 4096),
+    "BOICR.STUDENT.DROPOUT": SHARE,
+    "BOICR.STUDENT.TILE_PATCHES": (12, 120),
+    "BOICR.STUDENT.CROP_PATCHES": COUNT,
+    "BOICR.STUDENT.VIEW_PATCHES": NOT_NEGATIVE,
+    "BOICR.STUDENT.PERSON_SHARE": SHARE,
+    "BOICR.STUDENT.FOLDS": (0, 20),
     "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": COUNT,
     "MODEL.ROI_HEADS.SCORE_THRESH_TEST": SHARE,
     "MODEL.ROI_HEADS.NMS_THRESH_TEST": SHARE,
@@ -46,12 +63,22 @@ def check_boicr_config(cfg: CfgNode) -> None:
             raise UserError("BOICR.PATCH_BOXES needs the maps of BOICR.TEACHER PatchTeacher.")
         if model.PROPOSAL_GENERATOR.NAME == "RPN":
             raise UserError("Detectron2's RPN learns from boxes, which BoostedOICRHeads is not given.")
-    if not _is_our_model(cfg):
-        refuse_if_set(cfg, ["TEST.AUG.ENABLED"], model.META_ARCHITECTURE, {"BOICR.CACHE_FEATURES": False})
+    if not _is_a(cfg, DetectionModel):
+        fixed = {"BOICR.CACHE_FEATURES": False, "BOICR.TILES": False, "DATASETS.TRAIN_BOXES": ()}
+        refuse_if_set(cfg, ["TEST.AUG.ENABLED"], model.META_ARCHITECTURE, fixed)
+    if is_student(cfg):
+        refuse_if_set(cfg, ["TEST.AUG.ENABLED"], "the student", {"BOICR.TRAIN_ON_BOXES": False})
+    else:
+        check_ranges(cfg, {"INPUT.MAX_SIZE_TEST": (1, MAX_SIDE)})
+        refuse_if_set(cfg, [], model.META_ARCHITECTURE, {"DATASETS.PSEUDO_BOXES": ""})
 
 
-def _is_our_model(cfg: CfgNode) -> bool:
-    return issubclass(choose(META_ARCH_REGISTRY, "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE), BoostedOICR)
+def _is_a(cfg: CfgNode, kind: type) -> bool:
+    return issubclass(choose(META_ARCH_REGISTRY, "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE), kind)
+
+
+def is_student(cfg: CfgNode) -> bool:
+    return _is_a(cfg, Student)
 
 
 def upgrade_format_1(stored: Settings) -> Settings:
@@ -70,6 +97,7 @@ def upgrade_format_1(stored: Settings) -> Settings:
         "BOICR.PATCH_BOX_HEAD.SUPPORT_POWER": 0.7,
         "BOICR.CLUSTER_MIN_CELLS": 2,
         "BOICR.SEARCH_MIN_SIDE": 0,
+        "BOICR.STUDENT.CONFIG": "",
     }
     # The shipped configs have other values for these now.
     settings |= {key: stored[key] for key in ("BOICR.KEEP_SCORE", "MODEL.ROI_BOX_HEAD.POOLER_TYPE")}

@@ -81,6 +81,25 @@ def add_boicr_config(cfg: CfgNode) -> None:
     # For the supervised detector of the last stage: hand the data's boxes to the model.
     boicr.TRAIN_ON_BOXES = False
 
+    # At test: also look at ever smaller tiles of a photo, for objects that are smaller than those of training.
+    boicr.TILES = False
+
+    boicr.STUDENT = student = CfgNode()
+    student.CONFIG = ""  # The stage that `boicr train` runs after this one, such as boicr/student.
+    student.IN_FEATURES = ["middle", "features"]  # Of one width.
+    student.WIDTH = 96
+    student.DROPOUT = 0.1
+    student.TILE_PATCHES = 56  # The backbone takes a longer side in tiles.
+    student.CROP_PATCHES = 28  # The side of a training sample, unless its objects need more.
+    student.VIEW_PATCHES = 200_000  # The backbone's work on rescaled views of a person's images, in all.
+    student.PERSON_SHARE = 0.5  # Of the samples, where there are pseudo-boxes too.
+    student.FOLDS = 3  # Of the cross-validation on a person's boxes; 0 for none.
+
+    # Data whose boxes are a person's, and are learnt from. Those of DATASETS.TRAIN never are.
+    cfg.DATASETS.TRAIN_BOXES = ()
+    # The pseudo_boxes.json of a run, for the student.
+    cfg.DATASETS.PSEUDO_BOXES = ""
+
     cfg.MODEL.META_ARCHITECTURE = "BoostedOICR"
     cfg.MODEL.PROPOSAL_GENERATOR.NAME = "SelectiveSearch"
     cfg.MODEL.ROI_HEADS.NAME = "BoostedOICRHeads"

@@ -1,15 +1,20 @@
 """Boosted-OICR as the shared trainer and commands see it, and the `Detector`."""
 
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
+from detectron2.data.transforms import ResizeShortestEdge
 from PIL import Image
 from torch import nn
 
 from weak_d2.checkpoint.model_file import Weights
-from weak_d2.data.dataset import Record, true_corners
+from weak_d2.config.checks import MAX_SIDE
+from weak_d2.data.dataset import Dataset, Record, true_corners
+from weak_d2.data.mapper import Size
 from weak_d2.data.names import parse_name
 from weak_d2.engine.method import METHODS, Method, Prediction
 from weak_d2.engine.predictor import Predictor
@@ -19,13 +24,23 @@ from weak_d2.utils.errors import UserError
 
 from . import authors, compatibility
 from .config import add_boicr_config
-from .data.feature_mapper import FeatureMapper
+from .data.feature_mapper import TeacherMapper, whole_patches
+from .data.given_boxes import add_persons_boxes, add_pseudo_boxes
 from .data.mapper import DetectionMapper, tags_travel_as_boxes
 from .data.proposal_files import attach_proposals
+from .data.resolution import choose_long_side
+from .data.student_mapper import StudentMapper
 from .evaluation.evaluator import DetectionEvaluator, to_detections
 from .evaluation.labelling import Keep
 from .modeling import BoostedOICRWithTTA
 from .modeling.cached_features import WithCachedFeatures
+from .modeling.tiles import WithTiles
+
+
+def _size_at_test(cfg: CfgNode, patch: int, size: Size) -> Size:
+    if cfg.BOICR.CACHE_FEATURES or compatibility.is_student(cfg):
+        return whole_patches(size, cfg.INPUT.MAX_SIZE_TEST, patch)
+    return ResizeShortestEdge.get_output_shape(*size, cfg.INPUT.MIN_SIZE_TEST or min(size), cfg.INPUT.MAX_SIZE_TEST)
 
 
 class Boicr(Method):
@@ -39,11 +54,33 @@ class Boicr(Method):
     def build_evaluator(self, cfg: CfgNode, dataset_name: str, output_dir: Path | None = None) -> DetectionEvaluator:
         return DetectionEvaluator(dataset_name, output_dir, Keep.from_config(cfg))
 
+    def amend_training_data(self, cfg: CfgNode, datasets: list[Dataset]) -> list[Dataset]:
+        if datasets and cfg.DATASETS.TRAIN_BOXES:
+            datasets = add_persons_boxes(datasets, cfg.DATASETS.TRAIN_BOXES)
+        pseudo_boxes = cfg.DATASETS.PSEUDO_BOXES
+        return add_pseudo_boxes(datasets, Path(pseudo_boxes)) if datasets and pseudo_boxes else datasets
+
+    def complete_config(self, cfg: CfgNode) -> None:
+        if not compatibility.is_student(cfg):
+            return
+        records = [*DatasetCatalog.get(name) for name in cfg.DATASETS.TRAIN]
+        if not any(record.get("given_boxes") for record in records):
+            raise UserError("The student needs boxes: DATASETS.TRAIN_BOXES, or the DATASETS.PSEUDO_BOXES of a run.")
+        if not cfg.INPUT.MAX_SIZE_TEST:
+            cfg.INPUT.MAX_SIZE_TEST = choose_long_side(records)
+            cfg.INPUT.READ_SIDE = max(cfg.INPUT.READ_SIDE, cfg.INPUT.MAX_SIZE_TEST)
+
     def build_mapper(self, cfg: CfgNode, is_train: bool) -> DetectionMapper:
-        return (FeatureMapper if cfg.BOICR.CACHE_FEATURES else DetectionMapper)(cfg, is_train)
+        if cfg.BOICR.TILES and not is_train:
+            return DetectionMapper(cfg, False, search=None, min_sizes=[0], read_side=MAX_SIDE)
+        if compatibility.is_student(cfg):
+            return StudentMapper(cfg, is_train)
+        return (TeacherMapper if cfg.BOICR.CACHE_FEATURES else DetectionMapper)(cfg, is_train)
 
     def wrap_model(self, cfg: CfgNode, model: Any) -> nn.Module:
         on_images = BoostedOICRWithTTA(cfg, model) if cfg.TEST.AUG.ENABLED else model
+        if cfg.BOICR.TILES:
+            on_images = WithTiles(model, partial(_size_at_test, cfg, model.backbone.size_divisibility or 1))
         return WithCachedFeatures(model, on_images) if cfg.BOICR.CACHE_FEATURES else on_images
 
     def load_records(self, cfg: CfgNode, dataset_name: str, is_train: bool) -> list[Record]:
@@ -62,7 +99,7 @@ class Boicr(Method):
     def training_targets(self, cfg: CfgNode, record: Record) -> Any:
         boxes = [[box["category_id"], *true_corners(box)] for box in record["annotations"] if cfg.BOICR.TRAIN_ON_BOXES]
         proposals = [zlib.crc32(record["proposal_boxes"].tobytes())] if "proposal_boxes" in record else []
-        return [*record["tags"], *boxes, *proposals]
+        return [*record["tags"], *boxes, *proposals, *record.get("given_boxes", ())]
 
     def convert_weights(self, cfg: CfgNode, weights: Weights) -> Weights:
         return authors.convert(weights, cfg) if authors.is_authors(weights) else weights

@@ -1,19 +1,22 @@
-"""What `label`, `propose` and `score` do."""
+"""What `label`, `propose` and `score` do, and a detector's part of `predict`."""
 
 import logging
 from argparse import Namespace
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from weak_d2.checkpoint.model_file import find_model_file
+from weak_d2.cli import predict
 from weak_d2.cli.eval import print_scores, scoring_data
 from weak_d2.data.catalog import raise_problems
 from weak_d2.data.check import inspect_images
 from weak_d2.data.dataset import Dataset, Record, open_data
 from weak_d2.engine.inference import Inference
 from weak_d2.engine.loading import check_config, load_config, load_model
-from weak_d2.engine.method import Method
+from weak_d2.engine.method import Method, Prediction
 from weak_d2.engine.setup import register_data
 from weak_d2.ops.boxes import paired_iou, rounded
 from weak_d2.utils.digests import content_digest
@@ -21,13 +24,16 @@ from weak_d2.utils.errors import UserError
 from weak_d2.utils.job import resumable
 from weak_d2.utils.outputs import OutputFolder, is_unused
 
+from .data.given_boxes import open_corrected
 from .data.label_files import Label, write_labels
 from .data.proposal_files import pickle_proposals
 from .evaluation.evaluator import collect_truths, read_output, score_detections
 from .evaluation.labelling import Keep
 from .evaluation.metrics import best_of_each_class
+from .evaluation.picking import describe_image, pick
 from .evaluation.result_files import read_results
 from .modeling import Search
+from .training.command import earlier_sources
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +42,34 @@ def _open_sound_data(data: str) -> Dataset:
     dataset = open_data(data)
     raise_problems(data, dataset.problems)
     return dataset
+
+
+def _write_predicted(format: str, output: OutputFolder, classes: list[str], found: Iterable[Prediction]) -> None:
+    records, labels = [], []
+    for each in found:
+        labels.append([(classes.index(box["label"]), box["box"], box["score"]) for box in each["detections"]])
+        tags = sorted({label for label, *_ in labels[-1]})
+        records.append({"file_name": each["file"], "width": each["width"], "height": each["height"], "tags": tags})
+    output.remove_own_files("", but=[predict.PREDICTIONS, *output.names_in(predict.PICTURES)])
+    write_labels(output, format, records, labels, classes)
+
+
+def run_predict(method: Method, args: Namespace) -> int:
+    # A person may be at work on an earlier result, and photos beside the labels would pass for a part of them.
+    if args.format and not OutputFolder(args.output, "predict").owns_everything():
+        raise UserError(
+            f"{args.output} holds files that no prediction wrote, or that were changed. Choose another folder."
+        )
+    also = partial(_write_predicted, args.format) if args.format else None
+    return predict.run_predict(method, args, ["BOICR.TILES", "True"] * args.tiles, also)
+
+
+def _not_yet_boxed(records: list[Record], model: Path) -> list[Record]:
+    """Those that the model's run had no person's boxes for."""
+    done = {
+        content_digest(each["file_name"]) for name in earlier_sources(model)[1] for each in open_corrected(name).records
+    }
+    return [record for record in records if content_digest(record["file_name"]) not in done]
 
 
 def run_label(method: Method, args: Namespace) -> None:
@@ -47,14 +81,21 @@ def run_label(method: Method, args: Namespace) -> None:
     cfg.DATASETS.TEST = (args.data,)
     register_data(cfg)
     records = method.load_records(cfg, args.data, is_train=False)
+    if args.pick is not None:
+        if args.pick < 1:
+            raise UserError(f"--pick is {args.pick}, but must be 1 or more.")
+        if not (records := _not_yet_boxed(records, find_model_file(args.model))):
+            raise UserError(f"Every image of {args.data} already has a person's boxes.")
     if not any(record["tags"] for record in records):
         raise UserError(f"{args.data} has no tags to find boxes for. `boicr predict` needs none.")
     raise_problems(args.data, inspect_images(records)[1])
     inference, mapper, keep = Inference(cfg, model.eval()), method.build_mapper(cfg, False), Keep.from_config(cfg)
 
-    def label(record: Record) -> list[Label]:
-        found = keep.labels(*read_output(inference([mapper(record)])[0]), record["tags"])
-        return [(int(label), rounded(box), float(score)) for _, label, box, score in zip(*found, strict=True)]
+    def label(record: Record) -> tuple[list[Label], list[float]]:
+        found, best = read_output(inference([mapper(record)])[0])
+        kept = zip(*keep.labels(found, best, record["tags"]), strict=True)
+        looks = describe_image(found, record["tags"], keep.score, (record["height"], record["width"]))
+        return [(int(label), rounded(box), float(score)) for _, label, box, score in kept], looks
 
     settings = content_digest(find_model_file(args.model)), cfg.dump(), [record["tags"] for record in records]
     with resumable(output, settings) as job:
@@ -62,10 +103,15 @@ def run_label(method: Method, args: Namespace) -> None:
         results = inference.runtime.map(
             lambda r: job.result(Path(r["file_name"]), lambda: label(r)), records, "Labelling"
         )
-        labels = list(results)
+        labels, looks = map(list, zip(*results, strict=True))
+        if args.pick:
+            chosen = pick([record["tags"] for record in records], np.array(looks), args.pick)
+            records, labels = [records[index] for index in chosen], [labels[index] for index in chosen]
         output.remove_own_files("")
-        write_labels(output, args.format, records, labels, cfg.WEAK.CLASSES)
+        write_labels(output, args.format or ("labelme" if args.pick else "coco"), records, labels, cfg.WEAK.CLASSES)
     logger.info("%d boxes in %d images: see %s.", sum(map(len, labels)), len(records), args.output)
+    if args.pick:
+        logger.info("Correct them, and then run: boicr train --boxes %s --from %s -o NEW_RUN", args.output, args.model)
 
 
 def run_propose(method: Method, args: Namespace) -> None:

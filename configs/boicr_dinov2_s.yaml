@@ -39,6 +39,8 @@ BOICR:
   BOX_VOTING: True
   NESTED_DECAY: 0.8
   KEEP_SCORE: 0.2
+  STUDENT:
+    CONFIG: boicr/student
 DATASETS:
   TRAIN: ["VOC2007:train"]
   TEST: ["VOC2007:val"]

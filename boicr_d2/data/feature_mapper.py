@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import shutil
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.data import transforms as T
 from detectron2.utils import comm
+from torch import Tensor
 
 from weak_d2.config.settings import flatten
 from weak_d2.data.cache import Arrays, ImageCache, cache_root
@@ -24,25 +26,37 @@ from .mapper import DetectionMapper
 
 logger = logging.getLogger(__name__)
 # What a cached entry depends on, besides the image, the precision and the weights.
-_CACHE_KEYS = (
+_FEATURE_KEYS = (
     "MODEL.BACKBONE.NAME",
     "MODEL.TIMM.NAME",
     "MODEL.TIMM.OUTPUT_STRIDE",
     "MODEL.PIXEL_",
-    "MODEL.PROPOSAL_GENERATOR.NAME",
     "INPUT.FORMAT",
     "INPUT.READ_SIDE",
     "INPUT.MIN_SIDE",
     "INPUT.MAX_SIZE_TEST",
-    "BOICR.CLUSTER_",
-    "BOICR.SEARCH_",
 )
+_PROPOSAL_KEYS = ("MODEL.PROPOSAL_GENERATOR.NAME", "BOICR.CLUSTER_", "BOICR.SEARCH_")
+
+
+def _settings(cfg: CfgNode, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in flatten(cfg).items() if key.startswith(keys)}
+
+
+def as_maps(arrays: Arrays) -> dict[str, Tensor]:
+    """From the cache's (H, W, D) to a backbone's (1, D, H, W)."""
+    return {name: torch.from_numpy(each).permute(2, 0, 1)[None] for name, each in arrays.items()}
+
+
+def whole_patches(size: Size, long_side: int, patch: int) -> Size:
+    height, width = (max(round(each * (long_side / patch) / max(size)), 3) * patch for each in size)
+    return height, width
 
 
 class FeatureMapper(DetectionMapper):
-    """Once it is prepared, it gives `features` and `proposals` in place of `image`, from one view.
+    """Once it is prepared, it gives `features` in place of `image`, from one view.
 
-    The long side of that is `long_side`, and both are whole numbers of patches. Training flips the maps at random.
+    The long side of that is `long_side`, and both are whole numbers of patches.
     """
 
     needs_model = True
@@ -56,45 +70,57 @@ class FeatureMapper(DetectionMapper):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
-        key = {key: value for key, value in flatten(cfg).items() if key.startswith(_CACHE_KEYS)}
+        caches = cfg.BOICR.CACHE_FEATURES and (is_train or not cfg.TEST.AUG.ENABLED)
         return super().from_config(cfg, is_train) | {
             "long_side": cfg.INPUT.MAX_SIZE_TEST,
             "runtime": Runtime.from_config(cfg),
-            "cache_key": key if is_train or not cfg.TEST.AUG.ENABLED else None,
+            "cache_key": _settings(cfg, _FEATURE_KEYS) if caches else None,
         }
 
+    @property
+    def patch(self) -> int:
+        return max(self.model.backbone.size_divisibility, 1) if self.model else 1
+
     def choose_size(self, size: Size, random: np.random.RandomState) -> Size:
-        patch = max(self.model.backbone.size_divisibility, 1) if self.model else 1
-        height, width = (max(round(each * (self.long_side / patch) / max(size)), 3) * patch for each in size)
-        return height, width
+        return whole_patches(size, self.long_side, self.patch)
 
     @cached_property
     def cache(self) -> ImageCache:
         weights = hashlib.sha256()
         for tensor in self.model.backbone.state_dict().values():
             weights.update(tensor.cpu().contiguous().numpy())
-        return ImageCache("features", [self.cache_key, self.runtime.bfloat16, weights.hexdigest()])
+        maps = list(self.model.backbone.output_shape())
+        return ImageCache("features", [self.cache_key, self.runtime.bfloat16, weights.hexdigest(), maps])
+
+    def plain_view(self, file: str) -> Inputs:
+        return self.map_image(file, {"file_name": file, "seed": 0}, flips=False)
 
     @torch.no_grad()
-    def _compute(self, file: str) -> Arrays:
-        inputs = self.map_image(file, {"file_name": file, "seed": 0}, flips=False)
+    def compute_features(self, image: Tensor) -> Arrays:
         with self.runtime.autocast():
-            features = self.model.features_of(inputs["image"])
-        proposals = inputs["proposals"] if "proposals" in inputs else self.model.propose(inputs["image"], features)[0]
-        arrays = {name: values[0].permute(1, 2, 0).half().cpu().numpy() for name, values in features.items()}
-        sizes = np.array([inputs["image"].shape[1:], (inputs["height"], inputs["width"])])
-        return arrays | {"boxes": proposals.proposal_boxes.tensor.cpu().numpy(), "sizes": sizes}
+            features = self.model.features_of(image)
+        return {name: values[0].permute(1, 2, 0).half().cpu().numpy() for name, values in features.items()}
 
-    def _load(self, file: str) -> Arrays:
-        return self.cache.get(file, lambda: self._compute(file))
+    def load_features(self, file: str, view: Callable[[], Inputs]) -> Arrays:
+        """The maps, and the `sizes` of the view and of the original."""
 
-    def _store(self, file: str) -> int:
-        """Returns the entry's size in bytes."""
-        return sum(array.nbytes for array in self._load(file).values())
+        def compute() -> Arrays:
+            inputs = view()
+            sizes = np.array([inputs["image"].shape[1:], (inputs["height"], inputs["width"])])
+            return self.compute_features(inputs["image"]) | {"sizes": sizes}
+
+        return dict(self.cache.get(file, compute))
+
+    def load(self, file: str) -> Arrays:
+        return self.load_features(file, partial(self.plain_view, file))
+
+    def missing(self, records: list[Record]) -> list[Callable[[], Arrays]]:
+        """This process's share of what the cache lacks, as the calls that store it."""
+        return [partial(self.load, file) for file in self.cache.missing([each["file_name"] for each in records])]
 
     def prepare(self, model: Any, records: list[Record]) -> None:
-        fixed_parts = filter(None, (model.backbone, model.proposal_generator))
-        if any(weight.requires_grad for part in fixed_parts for weight in part.parameters()):
+        fixed_parts = filter(None, (model.backbone, getattr(model, "proposal_generator", None)))
+        if self.cache_key and any(weight.requires_grad for part in fixed_parts for weight in part.parameters()):
             raise UserError(
                 "BOICR.CACHE_FEATURES needs a wholly frozen backbone, and proposals that do not learn. "
                 "Set MODEL.BACKBONE.FREEZE_AT 100, or BOICR.CACHE_FEATURES False."
@@ -102,40 +128,86 @@ class FeatureMapper(DetectionMapper):
         super().prepare(model, records)
         self.model = model
         if self.cache_key and records:
-            self._fill_cache(self.cache.missing([record["file_name"] for record in records]))
+            self._fill_cache(self.missing(records))
 
-    def _fill_cache(self, missing: list[str]) -> None:
+    def _fill_cache(self, missing: Sequence[Callable[[], Arrays]]) -> None:
+        def store(load: Callable[[], Arrays]) -> int:
+            return sum(array.nbytes for array in load().values())
+
         # On the same number of threads however few are missing, so that a resumed run has the very same features.
         if missing:
             images = len(missing) * comm.get_world_size()
-            needed = images * sum(self.runtime.map(self._store, missing[:1]))
+            needed = images * sum(self.runtime.map(store, missing[:1]))
             message = f"The features of {images} images will take about {needed / 1e6:,.0f} MB in {cache_root()}."
             if needed > shutil.disk_usage(self.cache.folder).free:
                 raise UserError(f"{message} That disk has too little room; $WEAK_D2_CACHE can name another folder.")
             logger.info("%s `boicr cache --clear` frees it.", message)
-        for _ in self.runtime.map(self._store, missing[1:], "Features"):
+        for _ in self.runtime.map(store, missing[1:], "Features"):
             pass
         comm.synchronize()
 
     def __call__(self, record: Record) -> Inputs:
         if not (self.model and self.cache_key):
             return super().__call__(record)
-        arrays = dict(self._load(record["file_name"]))
-        boxes, (size, (height, width)) = arrays.pop("boxes"), arrays.pop("sizes").tolist()
+        arrays = self.load(record["file_name"])
+        size, (height, width) = arrays.pop("sizes").tolist()
         inputs = {key: value for key, value in record.items() if key != "annotations"}
+        return self.with_features(inputs | {"height": height, "width": width}, arrays, tuple(size))
+
+    def with_features(self, inputs: Inputs, arrays: Arrays, size: Size) -> Inputs:
+        return inputs | {"features": as_maps(arrays)}
+
+
+class TeacherMapper(FeatureMapper):
+    """It gives `proposals` too. Training flips the maps at random."""
+
+    @configurable
+    def __init__(self, *, proposal_key: Any, **shared: Any) -> None:
+        super().__init__(**shared)
+        self.proposal_key = proposal_key
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
+        return super().from_config(cfg, is_train) | {"proposal_key": _settings(cfg, _PROPOSAL_KEYS)}
+
+    @cached_property
+    def proposal_cache(self) -> ImageCache:
+        return ImageCache("proposals", [self.cache.folder.name, self.proposal_key])
+
+    def load(self, file: str) -> Arrays:
+        view = cache(partial(self.plain_view, file))
+        arrays = self.load_features(file, view)
+
+        @torch.no_grad()
+        def propose() -> Arrays:
+            if (proposals := view().get("proposals")) is None:
+                maps = as_maps({name: each for name, each in arrays.items() if name != "sizes"})
+                proposals = self.model.propose(
+                    view()["image"], {k: v.to(self.model.device).float() for k, v in maps.items()}
+                )[0]
+            return {"boxes": proposals.proposal_boxes.tensor.cpu().numpy()}
+
+        return arrays | self.proposal_cache.get(file, propose)
+
+    def missing(self, records: list[Record]) -> list[Callable[[], Arrays]]:
+        files = [record["file_name"] for record in records]
+        return [
+            partial(self.load, f) for f in dict.fromkeys(self.cache.missing(files) + self.proposal_cache.missing(files))
+        ]
+
+    def with_features(self, inputs: Inputs, arrays: Arrays, size: Size) -> Inputs:
+        boxes = arrays.pop("boxes")
         if "proposal_boxes" in inputs:
-            boxes = inputs.pop("proposal_boxes") * ([size[1] / width, size[0] / height] * 2)
-        flip = self.choose_flip(size, self.random_for(record))
-        axes = [] if isinstance(flip, T.NoOpTransform) or self.flip_axis is None else [self.flip_axis]
-        maps = {
-            name: torch.from_numpy(each).flip(axes) if axes else torch.from_numpy(each) for name, each in arrays.items()
-        }
-        return inputs | {
-            "features": {name: values.permute(2, 0, 1)[None] for name, values in maps.items()},
-            "proposals": as_proposals(flip.apply_box(boxes), tuple(size)),
-            "picture": lambda: self.map_image(record["file_name"], record, flips=False)["image"].flip(
-                [a + 1 for a in axes]
-            ),
-            "height": height,
-            "width": width,
-        }
+            boxes = inputs.pop("proposal_boxes") * ([size[1] / inputs["width"], size[0] / inputs["height"]] * 2)
+        flip = self.choose_flip(size, self.random_for(inputs))
+        axes = [] if isinstance(flip, T.NoOpTransform) or self.flip_axis is None else [self.flip_axis - 2]
+        resize = T.ResizeTransform(inputs["height"], inputs["width"], *size)
+        return (
+            inputs
+            | self.seeds(inputs, T.TransformList([resize, flip]), size)
+            | {
+                "features": {name: maps.flip(axes) if axes else maps for name, maps in as_maps(arrays).items()},
+                "proposals": as_proposals(flip.apply_box(boxes), size),
+                "picture": lambda: self.plain_view(inputs["file_name"])["image"].flip(axes),
+            }
+        )

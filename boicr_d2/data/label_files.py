@@ -1,4 +1,4 @@
-"""Writing pseudo-boxes as COCO, VOC or YOLO: a folder that holds its images too, ready for a labelling tool."""
+"""Writing pseudo-boxes as COCO, VOC, YOLO or labelme's: a folder with its images, ready for a labelling tool."""
 
 import re
 import shutil
@@ -10,12 +10,15 @@ from xml.etree import ElementTree
 import yaml
 
 from weak_d2.data.dataset import Record
+from weak_d2.data.formats.labelme import CHECKED
 from weak_d2.data.hold_out import HoldOut
 from weak_d2.data.images import is_plain_image, read_image
 from weak_d2.data.listing import Sample
 from weak_d2.ops.boxes import rounded
 from weak_d2.utils.files import flat_stems, safe_names, to_json
 from weak_d2.utils.outputs import OutputFolder, mark_as_not_data
+
+from .model_boxes import remember
 
 CREDIT = "Model-labelled by weak-d2"
 type Label = tuple[int, list[float], float]  # class, box, score
@@ -93,6 +96,18 @@ def _yolo(images: list[Labelled], classes: list[str]) -> Texts:
     yield "data.yaml", f"# {CREDIT}\n" + yaml.safe_dump(settings, allow_unicode=True)
 
 
+def _labelme(images: list[Labelled], classes: list[str]) -> Texts:
+    for image, width, height, boxes in images:
+        shapes: list[dict[str, object]] = [
+            {"label": classes[label], "points": [box[:2], box[2:]], "shape_type": "rectangle"}
+            | {"group_id": None, "flags": {}, "description": f"score {score:.2f}"}
+            for label, box, score in boxes
+        ]
+        content = {"version": "5.0.0", "flags": {CHECKED: False}, "shapes": shapes, "description": CREDIT}
+        sizes = {"imagePath": image.name, "imageData": None, "imageHeight": height, "imageWidth": width}
+        yield f"{image.stem}.json", to_json(content | sizes) + "\n"
+
+
 def _yolo_folders(records: list[Record]) -> list[str]:
     """Its trainers need a validation set. It is the one that `train` would hold out."""
     held = HoldOut().held([Sample(Path(each["file_name"]), "", [*map(str, each["tags"])]) for each in records])
@@ -103,6 +118,7 @@ _FORMATS: dict[str, tuple[Callable[[list[Record]], list[str]], Callable[[list[La
     "coco": (lambda records: ["images/default"] * len(records), _coco),
     "voc": (lambda records: ["JPEGImages"] * len(records), _voc),
     "yolo": (_yolo_folders, _yolo),
+    "labelme": (lambda records: ["."] * len(records), _labelme),
 }
 
 
@@ -124,13 +140,14 @@ def write_labels(
     choose_folders, texts = _FORMATS[format]
     mark_as_not_data(output.path)
     files = [Path(record["file_name"]) for record in records]
-    # Lists of images are split at spaces, and classes.txt is taken.
-    stems = safe_names(["classes", *(re.sub(r"\s", "_", stem) for stem in flat_stems(files))])[1:]
+    # Lists of images are split at spaces, and classes.txt and predictions.json are taken.
+    stems = safe_names(["classes", "predictions", *(re.sub(r"\s", "_", stem) for stem in flat_stems(files))])[2:]
     images = [
-        Labelled(_copy_image(file, output, f"{folder}/{stem}"), record["width"], record["height"], boxes)
+        Labelled(_copy_image(file, output, Path(folder, stem).as_posix()), record["width"], record["height"], boxes)
         for file, folder, stem, record, boxes in zip(
             files, choose_folders(records), stems, records, labels, strict=True
         )
     ]
+    remember(output, {each.image: [(classes[label], box) for label, box, _ in each.boxes] for each in images})
     for name, text in texts(images, classes):
         output.write_text(name, text, durable=False)

@@ -1,5 +1,7 @@
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.data import detection_utils
@@ -44,15 +46,23 @@ class DetectionMapper(Mapper):
     """Adds `proposals` from a file or the `search`; for a stock model, also `instances` of the "tags" or "boxes"."""
 
     @configurable
-    def __init__(self, *, search: Search | None, instances: str = "none", **shared: Any) -> None:
+    def __init__(
+        self, *, search: Search | None, instances: str = "none", classes: Sequence[str] = (), **shared: Any
+    ) -> None:
+        """`classes` number a person's boxes, which become `seeds`."""
         super().__init__(**shared)
+        self.class_indices = {name.casefold(): index for index, name in enumerate(classes)}
         self.search, self.make_instances = search, choose(_INSTANCES.items(), "instances", instances)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
         searches = cfg.MODEL.PROPOSAL_GENERATOR.NAME in ("SelectiveSearch", "PrecomputedProposals")
         instances = "boxes" if cfg.BOICR.TRAIN_ON_BOXES else "tags" if tags_travel_as_boxes(cfg) else "none"
-        own = {"search": Search(cfg) if searches else None, "instances": instances if is_train else "none"}
+        own: dict[str, Any] = {
+            "search": Search(cfg) if searches else None,
+            "instances": instances if is_train else "none",
+        }
+        own["classes"] = cfg.WEAK.CLASSES
         makes_own_views = not is_train and cfg.TEST.AUG.ENABLED
         return super().from_config(cfg, is_train) | own | ({"min_sizes": [0]} if makes_own_views else {})
 
@@ -69,3 +79,20 @@ class DetectionMapper(Mapper):
             inputs["proposals"] = as_proposals(transforms.apply_box(boxes), size)
         if (instances := self.make_instances(record, transforms, size)) is not None:
             inputs["instances"] = instances
+        inputs |= self.seeds(record, transforms, size)
+
+    def given_boxes(self, record: Record) -> list[tuple[list[float], int, bool]]:
+        """Its `GivenBox`es of the model's classes, with their numbers."""
+        boxes, indices = record.get("given_boxes", ()), self.class_indices
+        return [
+            (box, indices[label.casefold()], is_sure) for box, label, is_sure in boxes if label.casefold() in indices
+        ]
+
+    def seeds(self, record: Record, transforms: T.Transform, size: Size) -> Inputs:
+        if not (self.is_train and (sure := [each for each in self.given_boxes(record) if each[2]])):
+            return {}
+        corners, classes, _ = zip(*sure, strict=True)
+        boxes = Boxes(torch.from_numpy(transforms.apply_box(np.array(corners))))
+        boxes.clip(size)
+        seeds = Instances(size, gt_classes=torch.tensor(classes), gt_boxes=boxes, is_seed=torch.ones(len(boxes)).bool())
+        return {"seeds": seeds[boxes.nonempty()]}

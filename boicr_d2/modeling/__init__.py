@@ -13,6 +13,8 @@ from .proposals.selective_search import Search, SelectiveSearch
 from .regression import BoxRegressor
 from .roi_heads import BoostedOICRHeads
 from .selection import Selection
+from .student.head import DenseHead
+from .student.meta_arch import Student
 from .supervision import Supervisor
 from .teachers import TEACHER_REGISTRY, PatchTeacher, TeacherOutput, TwoStreamTeacher
 from .test_time_augmentation import BoostedOICRWithTTA
@@ -32,6 +34,7 @@ __all__ = [
     "BoxFeatures",
     "BoxRegressor",
     "ContextBoxFeatures",
+    "DenseHead",
     "ExtraHead",
     "FeatureClusters",
     "PatchBoxes",
@@ -41,6 +44,7 @@ __all__ = [
     "Search",
     "Selection",
     "SelectiveSearch",
+    "Student",
     "Supervisor",
     "Targets",
     "TeacherOutput",

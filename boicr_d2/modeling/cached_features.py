@@ -4,14 +4,14 @@ from torch import nn
 
 from weak_d2.data.mapper import Inputs
 
+from .detection_model import DetectionModel
 from .losses import mean_losses
-from .meta_arch import BoostedOICR
 
 
 class WithCachedFeatures(nn.Module):
     """Skips the backbone for inputs that bring their `features`, as `FeatureMapper`'s do. `on_images` takes others."""
 
-    def __init__(self, model: BoostedOICR, on_images: nn.Module) -> None:
+    def __init__(self, model: DetectionModel, on_images: nn.Module) -> None:
         super().__init__()
         self.model, self.on_images = model, on_images
 
@@ -24,7 +24,6 @@ class WithCachedFeatures(nn.Module):
     def _run(self, inputs: Inputs) -> dict[str, Any]:
         model = self.model
         features = {name: values.to(model.device).float() for name, values in inputs["features"].items()}
-        if model.training:
-            return model.losses(inputs, features, inputs.get("picture"))
-        boxes, scores = model.roi_heads.score(features, model.given_boxes(inputs))
-        return model.select(inputs, boxes, scores, inputs["proposals"].image_size)
+        return (
+            model.losses(inputs, features, inputs.get("picture")) if model.training else model.detect(inputs, features)
+        )

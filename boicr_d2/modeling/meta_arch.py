@@ -1,4 +1,4 @@
-"""The detector. Images go through it one at a time, since padding would make each depend on its batch."""
+"""Boosted-OICR's model: a backbone, a source of proposals, and the ROI heads."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,29 +11,23 @@ from detectron2.modeling import (
     PROPOSAL_GENERATOR_REGISTRY,
     build_proposal_generator,
     build_roi_heads,
-    detector_postprocess,
 )
-from detectron2.structures import ImageList, Instances
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
-from weak_d2.data.mapper import Inputs, Size
-from weak_d2.modeling.image_model import ImageModel
+from weak_d2.data.mapper import Inputs
 from weak_d2.utils.choices import choose
 from weak_d2.utils.errors import UserError
 from weak_d2.utils.seeds import seed_of
 
-from .losses import mean_losses
+from .detection_model import DetectionModel, Features, image_size
 from .proposals.boxes import boxes_or_whole_image
-
-type Features = dict[str, Tensor]
+from .selection import Selection
 
 
 @META_ARCH_REGISTRY.register()
-class BoostedOICR(ImageModel):
-    """Takes Detectron2's input dicts with `tags`, and computes the `proposals` that they lack.
-
-    At test it returns `instances`, and `best`: the best box of every class, whatever the thresholds.
-    """
+class BoostedOICR(DetectionModel):
+    """Takes Detectron2's input dicts with `tags`, and perhaps a person's `seeds`. It computes missing `proposals`."""
 
     @configurable
     def __init__(
@@ -64,17 +58,14 @@ class BoostedOICR(ImageModel):
             "class_names": cfg.WEAK.CLASSES,
         }
 
-    def forward(self, batched_inputs: list[Inputs]) -> Any:
-        if self.training:
-            return mean_losses([self.losses(inputs, self.features_of(inputs["image"])) for inputs in batched_inputs])
-        return [self._detect(inputs) for inputs in batched_inputs]
+    @property
+    def selection(self) -> Selection:  # type: ignore[override]
+        return self.roi_heads.selection
 
-    def _detect(self, inputs: Inputs) -> dict[str, Instances]:
-        _, boxes, scores = self.score_view(inputs["image"], self.given_boxes(inputs))
-        return self.select(inputs, boxes, scores, image_size(inputs["image"]))
-
-    def features_of(self, image: Tensor) -> Features:
-        return self.backbone(self.normalise(image)[None])
+    def detect(self, inputs: Inputs, features: Features) -> dict[str, Instances]:
+        proposals = inputs["proposals"] if "proposals" in inputs else self.propose(inputs["image"], features)[0]
+        boxes, scores = self.roi_heads.score(features, boxes_or_whole_image(self._large_enough(proposals)))
+        return self.select(inputs, boxes, scores, proposals.image_size)
 
     def propose(self, image: Tensor, features: Features, target: Instances | None = None) -> tuple[Instances, Features]:
         """The proposals, and the generator's losses."""
@@ -91,9 +82,8 @@ class BoostedOICR(ImageModel):
         return boxes_or_whole_image(self._large_enough(inputs["proposals"])) if "proposals" in inputs else None
 
     def losses(self, inputs: Inputs, features: Features, picture: Callable[[], Tensor] | None = None) -> Features:
-        """Of one image. `picture` gives its pixels for drawing, if the inputs lack them."""
         size = inputs["proposals"].image_size if "proposals" in inputs else image_size(inputs["image"])
-        target = Instances(size, gt_classes=torch.tensor(self.tags_of(inputs), dtype=torch.long))
+        target = self._target(inputs, size)
         given = (inputs["proposals"], {}) if "proposals" in inputs else self.propose(inputs["image"], features, target)
         proposals, proposal_losses = self._large_enough(given[0]), given[1]
         if len(proposals) > self.max_proposals:
@@ -105,25 +95,20 @@ class BoostedOICR(ImageModel):
             self.draw("The seeds of each agent", picture() if picture else inputs["image"], panels)
         return losses | proposal_losses
 
+    def _target(self, inputs: Inputs, size: tuple[int, int]) -> Instances:
+        tags = Instances(size, gt_classes=torch.tensor(self.tags_of(inputs), dtype=torch.long))
+        if "seeds" not in inputs:
+            return tags
+        tags.gt_boxes, tags.is_seed = Boxes(torch.zeros(len(tags), 4)), torch.zeros(len(tags), dtype=torch.bool)
+        return Instances.cat([tags, inputs["seeds"]])
+
     def _captions(self, seeds: Instances) -> list[str]:
         pairs = zip(seeds.gt_classes.tolist(), seeds.gt_weights.tolist(), strict=True)
         return [f"{self.class_names[label] if self.class_names else label} {weight:.2f}" for label, weight in pairs]
 
     def score_view(self, image: Tensor, proposals: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """For one (3, H, W) view: its (R, 4) proposals, their final boxes, and their (R, C) scores."""
         features = self.features_of(image)
         if proposals is None:
             proposals = boxes_or_whole_image(self._large_enough(self.propose(image, features)[0]))
         boxes, scores = self.roi_heads.score(features, proposals)
         return proposals, boxes, scores
-
-    def select(self, inputs: Inputs, boxes: Tensor, scores: Tensor, size: Size) -> dict[str, Instances]:
-        """The output for an image of `size`, in the original's pixels."""
-        selection = self.roi_heads.selection
-        results = {"instances": selection.detections(boxes, scores, size), "best": selection.best(boxes, scores, size)}
-        height, width = inputs.get("height", size[0]), inputs.get("width", size[1])
-        return {name: detector_postprocess(each, height, width) for name, each in results.items()}
-
-
-def image_size(image: Tensor) -> Size:
-    return int(image.shape[1]), int(image.shape[2])

@@ -18,6 +18,7 @@ from .agents import AnchoredAgents, RefinementAgents
 from .box_features import BOX_FEATURES_REGISTRY, BoxFeatures
 from .extra_heads import EXTRA_HEAD_REGISTRY, ExtraHead, HeadOutputs, Supervision
 from .losses import image_loss, mean_losses
+from .miners import as_seeds
 from .patches import PATCHES, normalised_patches
 from .proposals.boxes import boxes_or_whole_image
 from .selection import Selection
@@ -27,7 +28,9 @@ from .teachers import TEACHER_REGISTRY
 
 @ROI_HEADS_REGISTRY.register()
 class BoostedOICRHeads(nn.Module):
-    """Of its `targets` it reads only `gt_classes`, as the image's tags. Without `agents`, it is WSDDN.
+    """Of its `targets` it reads `gt_classes`, as the image's tags. Without `agents`, it is WSDDN.
+
+    It reads `gt_boxes` only where the targets have `is_seed`: those are a person's, and take the mined seeds' place.
 
     In training it returns, for each image, a list of each agent's seeds.
     """
@@ -117,16 +120,23 @@ class BoostedOICRHeads(nn.Module):
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         # Sizes are worked out where the proposals are, the CPU as a rule, so that a GPU is not waited for.
         device = next(iter(features.values())).device
+        given = None
+        if target.has("is_seed"):
+            own = target[target.is_seed]
+            boxes = torch.cat([own.gt_boxes.tensor.to(boxes.device), boxes])
+            given = as_seeds(own.gt_boxes.tensor, own.gt_classes, torch.ones(len(own)), target.image_size).to(device)
         boxes = boxes[self.box_features.find_distinct(boxes)[0]].to(device, non_blocking=True)
         tags = target.gt_classes.unique().to(device, non_blocking=True)
         outputs = self.run(features, boxes)
-        supervision = self.supervise(outputs, tags, target.image_size, get_event_storage().iter)
+        supervision = self.supervise(outputs, tags, target.image_size, get_event_storage().iter, given)
         return supervision.seeds, self.losses(outputs, supervision)
 
     @torch.no_grad()
-    def supervise(self, outputs: HeadOutputs, tags: Tensor, size: tuple[int, int], step: int) -> Supervision:
+    def supervise(
+        self, outputs: HeadOutputs, tags: Tensor, size: tuple[int, int], step: int, given: Instances | None = None
+    ) -> Supervision:
         sources = self.agents.scores_to_mine(outputs.logits, outputs.teacher) if self.agents else []
-        return self.supervisor(outputs.proposals, sources, tags, size, step)
+        return self.supervisor(outputs.proposals, sources, tags, size, step, given)
 
     def losses(self, outputs: HeadOutputs, supervision: Supervision) -> dict[str, Tensor]:
         """The terms of eq. 10, and those of the optional parts."""

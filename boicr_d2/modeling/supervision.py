@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
+from detectron2.structures import Instances
 from torch import Tensor
 
 from weak_d2.utils.choices import choose
@@ -45,10 +46,19 @@ class Supervisor:
         }
 
     def __call__(
-        self, boxes: Tensor, sources: list[Tensor], tags: Tensor, size: tuple[int, int], step: int
+        self,
+        boxes: Tensor,
+        sources: list[Tensor],
+        tags: Tensor,
+        size: tuple[int, int],
+        step: int,
+        given: Instances | None = None,
     ) -> Supervision:
-        """`sources` are the (R, C) scores that each agent's seeds are mined from."""
-        thresholds, seeds = self.thresholds(step), [mine(self.miner, boxes, scores, tags, size) for scores in sources]
+        """`sources` are the (R, C) scores that each agent's seeds are mined from, for the tags that are not `given`."""
+        unboxed = tags if given is None else tags[~torch.isin(tags, given.gt_classes)]
+        thresholds, seeds = self.thresholds(step), [mine(self.miner, boxes, each, unboxed, size) for each in sources]
+        if given is not None:
+            seeds = [Instances.cat([given, each]) for each in seeds]
         targets = [
             self.assigner(boxes, found, thresholds, scores.shape[1]) if len(found) else self._negative(scores)
             for found, scores in zip(seeds, sources, strict=True)

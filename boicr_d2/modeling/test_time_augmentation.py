@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from weak_d2.data.mapper import Inputs
 
-from .meta_arch import BoostedOICR, image_size
+from .detection_model import image_size
+from .meta_arch import BoostedOICR
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,15 @@ from .migrations import FORMAT_VERSION, UNTOUCHED_IN_FORMAT_1, check_version
 
 MODEL_FILE = "model.safetensors"
 # These describe a machine and its folders, not a model.
-_LOCAL_KEYS = ("OUTPUT_DIR", "DATASETS.T", "DATASETS.PROPOSAL", "DATALOADER.NUM", "MODEL.DEVICE", "MODEL.WEIGHTS")
+_LOCAL_KEYS = (
+    "OUTPUT_DIR",
+    "DATASETS.T",
+    "DATASETS.PROPOSAL",
+    "DATASETS.PSEUDO",
+    "DATALOADER.NUM",
+    "MODEL.DEVICE",
+    "MODEL.WEIGHTS",
+)
 
 type Weights = Mapping[str, Tensor]
 

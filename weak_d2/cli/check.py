@@ -33,7 +33,7 @@ def _examine(dataset: Dataset, one_tag_per_image: bool) -> dict[str, Any]:
 def _as_text(found: dict[str, Any]) -> str:
     columns = {"class": found["classes"], "images": found["images_per_class"].values()}
     if found["boxes"]:
-        columns["boxes (for scoring only)"] = found["boxes_per_class"].values()
+        columns["boxes"] = found["boxes_per_class"].values()
     if len(found["splits"]) > 1:
         columns |= {f"in {name}": counts["images_per_class"].values() for name, counts in found["splits"].items()}
     lines = [

@@ -26,7 +26,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
 class CommandLine:
     """The verbs common to both methods. Verb `x` runs `run_x(method, args)` of the module that it names."""
 
-    def __init__(self, name: str, description: str, default_config: str) -> None:
+    def __init__(self, name: str, description: str, default_config: str, own_train: str = "") -> None:
+        """`own_train` is a module with a `run_train` for which DATA may be left out."""
         self.name = name
         self.parser = argparse.ArgumentParser(name, description=description)
         self.parser.add_argument("--version", action="version", version=__version__)
@@ -34,7 +35,9 @@ class CommandLine:
 
         self.verb("check", "say what was understood of the data, and what is wrong with it", "data", "--json")
 
-        train = self.verb("train", "train a model, score it and write a report", "data", "overrides")
+        self.train = train = self.verb("train", "train a model, score it and write a report", module=own_train)
+        train.add_argument("data", **ARGUMENTS["data"], nargs="?" if own_train else None)
+        self.add_arguments(train, "overrides")
         train.add_argument("-o", "--output", metavar="RUN", type=Path, required=True, help="a new folder")
         train.add_argument("--val", metavar="DATA", help="default: DATA's own val or test split, or held-out images")
         train.add_argument("--config", metavar="NAME_OR_FILE", default=default_config, help="default: %(default)s")
@@ -42,7 +45,9 @@ class CommandLine:
 
         self.verb("eval", "score a model", "model", "data", "overrides", "--json")
 
-        predict = self.verb("predict", "write predictions.json and a picture of each prediction", "model")
+        self.predict = predict = self.verb(
+            "predict", "write predictions.json and a picture of each prediction", "model"
+        )
         predict.add_argument("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="KEY VALUE overrides may follow")
         predict.add_argument("-o", "--output", metavar="OUT", type=Path, required=True)
         predict.add_argument("--no-pictures", action="store_true", help="write only predictions.json")

@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ..checkpoint.model_file import find_model_file
@@ -45,7 +46,13 @@ def _predict(predictor: Predictor, job: Job, file: Path, draws: bool) -> Predict
     return prediction
 
 
-def run_predict(method: Method, args: Namespace) -> int:
+def run_predict(
+    method: Method,
+    args: Namespace,
+    overrides: Sequence[str] = (),
+    also: Callable[[OutputFolder, list[str], Iterable[Prediction]], None] | None = None,
+) -> int:
+    """`also` writes more files, from the classes and the predictions."""
     words = args.images
     first_key = next(
         (i for i, w in enumerate(words) if i and CONFIG_KEY.fullmatch(w) and not Path(w).exists()), len(words)
@@ -57,7 +64,7 @@ def run_predict(method: Method, args: Namespace) -> int:
     files = _gather_files([Path(word) for word in words[:first_key]], pictures)
     names = {file: f"{PICTURES}/{stem}.jpg" for file, stem in zip(files, flat_stems(files), strict=True) if draws}
     output.require_writable([PREDICTIONS, *names.values()])
-    predictor = Predictor(*load_model(method, args.model, words[first_key:]))
+    predictor = Predictor(*load_model(method, args.model, [*overrides, *words[first_key:]]))
 
     with resumable(output, [content_digest(find_model_file(args.model)), predictor.cfg.dump(), draws]) as job:
 
@@ -82,5 +89,7 @@ def run_predict(method: Method, args: Namespace) -> int:
                 with output.replacing(name, durable=False) as temporary:
                     shutil.copyfile(picture, temporary)
             output.write_text(PREDICTIONS, json_list(map(result, done)))
+            if also:
+                also(output, predictor.classes, map(result, done))
     logger.info("%d of %d files done: see %s.", len(done), len(files), args.output)
     return 0 if len(done) == len(files) else 2

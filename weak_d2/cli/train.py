@@ -2,6 +2,7 @@
 
 import logging
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -69,17 +70,27 @@ def _train_without_held_out(cfg: CfgNode, classes: list[str]) -> Trainer:
     return trainer
 
 
-def train(cfg: CfgNode, resume: bool, *, keeps_protocol: bool, scores_by_second_model: bool = False) -> None:
-    """Train, save, score and write the report."""
+def train(
+    cfg: CfgNode,
+    resume: bool,
+    *,
+    keeps_protocol: bool,
+    scores_by_second_model: bool = False,
+    advise: Callable[[CfgNode, dict[str, Scores]], list[str]] | None = None,
+) -> None:
+    """Train, save, score and write the report. `advise` gives its first lines, which are the command's last."""
     with training_run(cfg, resume, keeps_protocol) as trainer:
         trainer.train()
         scored = _train_without_held_out(cfg, trainer.cfg.WEAK.CLASSES) if scores_by_second_model else trainer
         results = print_results(scored.cfg.DATASETS.TEST, scored.evaluators)
         reviewed = _review_training_tags(scored)
+        advice = advise(trainer.cfg, results) if advise else []
         if comm.is_main_process():
-            write_report(trainer.cfg, Predictor(scored.cfg, scored.model), results, reviewed)
+            write_report(trainer.cfg, Predictor(scored.cfg, scored.model), results, reviewed, advice)
         folder = Path(cfg.OUTPUT_DIR)
         logger.info("The model is %s; the report is %s.", folder / MODEL_FILE, folder / REPORT)
+        for line in advice:
+            logger.info("%s", line)
 
 
 def _can_hold_out(method: Method, data: str, hold_out: HoldOut) -> bool:
@@ -93,18 +104,30 @@ def _can_hold_out(method: Method, data: str, hold_out: HoldOut) -> bool:
     return bool(count)
 
 
-def run_train(method: Method, args: Namespace) -> int:
+def configure(method: Method, args: Namespace) -> CfgNode:
     cfg = load_config(method, args.config, args.overrides)
     cfg.OUTPUT_DIR = str(args.output)
     if args.resume:
         continue_stored_run(cfg, args.overrides)
     check_shared_config(cfg)
-    training = with_split(args.data, TRAINING_SPLITS) or args.data
-    validation = scoring_data(args.val) if args.val else training != args.data and with_split(args.data, SCORING_SPLITS)
-    holds_out = not validation and _can_hold_out(method, training, HoldOut(cfg.WEAK.HOLD_OUT, cfg.WEAK.HOLD_OUT_BY))
+    return cfg
+
+
+def choose_data(method: Method, cfg: CfgNode, data: str, val: str | None, may_hold_out: bool = True) -> bool:
+    """Set what is learnt from and what is scored. Returns whether the score needs a second model."""
+    training = with_split(data, TRAINING_SPLITS) or data
+    validation = scoring_data(val) if val else training != data and with_split(data, SCORING_SPLITS)
+    hold_out = HoldOut(cfg.WEAK.HOLD_OUT, cfg.WEAK.HOLD_OUT_BY)
+    holds_out = may_hold_out and not validation and _can_hold_out(method, training, hold_out)
     twice = holds_out and cfg.WEAK.LEARN_HELD_OUT
     if holds_out and not twice:
         training, validation = training + KEPT, training + HELD_OUT
     cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (training,), (validation,) if validation else ()
+    return twice
+
+
+def run_train(method: Method, args: Namespace) -> int:
+    cfg = configure(method, args)
+    twice = choose_data(method, cfg, args.data, args.val)
     work = partial(train, cfg, args.resume, keeps_protocol=False, scores_by_second_model=twice)
     return launch(work, on_gpu=cfg.MODEL.DEVICE != "cpu")

@@ -31,11 +31,15 @@ def default_config(add_config: AddConfig) -> CfgNode:
     return cfg
 
 
+def _read(path: Path) -> Settings:
+    with reading(path, "a config", 2**24):
+        return flatten(yaml.safe_load(path.read_bytes()) or {})
+
+
 def _read_with_bases(path: Path, heirs: tuple[Path, ...] = ()) -> Settings:
     if path.resolve() in heirs:
         raise UserError(f"{path} is its own _BASE_.")
-    with reading(path, "a config", 2**24):
-        settings = flatten(yaml.safe_load(path.read_bytes()) or {})
+    settings = _read(path)
     bases = settings.pop("_BASE_", [])
     inherited: Settings = {}
     for base in map(str, bases if isinstance(bases, list) else [bases]):
@@ -45,8 +49,7 @@ def _read_with_bases(path: Path, heirs: tuple[Path, ...] = ()) -> Settings:
     return inherited | settings
 
 
-def read_config_file(name_or_file: str) -> Settings:
-    """The settings of a YAML file and its bases, or of a shipped config such as `boicr_vgg16`."""
+def _find(name_or_file: str) -> Path:
     if name_or_file.endswith(".py"):
         raise UserError(f"{name_or_file} is a LazyConfig. Detectron2's tools/lazyconfig_train_net.py runs those.")
     shipped = CONFIG_FOLDER / f"{name_or_file.removeprefix('configs/').removesuffix('.yaml')}.yaml"
@@ -54,4 +57,14 @@ def read_config_file(name_or_file: str) -> Settings:
     if not path.is_file():
         names = ", ".join(sorted(file.stem for file in CONFIG_FOLDER.glob("*.yaml")))
         raise UserError(f"{name_or_file}: no such config file. Shipped configs include {names}.")
-    return _read_with_bases(path)
+    return path
+
+
+def read_config_file(name_or_file: str) -> Settings:
+    """The settings of a YAML file and its bases, or of a shipped config such as `boicr_vgg16`."""
+    return _read_with_bases(_find(name_or_file))
+
+
+def read_own_settings(name_or_file: str) -> Settings:
+    """Without those of its bases."""
+    return {key: value for key, value in _read(_find(name_or_file)).items() if key != "_BASE_"}

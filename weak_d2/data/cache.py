@@ -14,7 +14,7 @@ from ..utils.digests import content_digest, digest
 from ..utils.files import PARTIAL, replacing
 
 type Arrays = dict[str, np.ndarray]
-Kind = Literal["features", "selective-search"]
+Kind = Literal["features", "proposals", "selective-search"]
 _READER_VERSION = 2  # Raise it when an image's pixels come to be read otherwise.
 
 
@@ -41,18 +41,20 @@ class ImageCache:
     def __init__(self, kind: Kind, settings: Any) -> None:
         self.folder = cache_root() / f"{kind}-{digest([_READER_VERSION, settings])}"
 
-    def _entry(self, image_file: str) -> Path:
-        return self.folder / f"{content_digest(image_file)}.npz"
+    def _entry(self, image_file: str, view: Any = None) -> Path:
+        name = content_digest(image_file)
+        return self.folder / f"{name if view is None else name[:16] + digest(view)}.npz"
 
-    def __contains__(self, image_file: str) -> bool:
-        return self._entry(image_file).exists()
+    def has(self, image_file: str, view: Any = None) -> bool:
+        return self._entry(image_file, view).exists()
 
     def missing(self, image_files: list[str]) -> list[str]:
         """This process's share of the files that have no entry."""
-        return [file for file in image_files[comm.get_rank() :: comm.get_world_size()] if file not in self]
+        return [file for file in image_files[comm.get_rank() :: comm.get_world_size()] if not self.has(file)]
 
-    def get(self, image_file: str, compute: Callable[[], Arrays]) -> Arrays:
-        entry = self._entry(image_file)
+    def get(self, image_file: str, compute: Callable[[], Arrays], view: Any = None) -> Arrays:
+        """`view` tells apart several entries of one image."""
+        entry = self._entry(image_file, view)
         try:
             with entry.open("rb") as file, np.load(file) as stored:
                 return dict(stored)

@@ -1,7 +1,7 @@
 """Putting data into Detectron2's catalogs."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
@@ -30,6 +30,11 @@ def _open_foreign(name: str) -> Dataset | None:
     if name not in DatasetCatalog:
         return None
     return entry.foreign if isinstance(entry := DatasetCatalog[name], _Entry) else open_registered(name)
+
+
+def open_named(name: str) -> Dataset:
+    """A registered data set, or a `DATA` string."""
+    return _open_foreign(name) or open_data(name)
 
 
 def raise_problems(name: str, problems: list[str]) -> None:
@@ -69,15 +74,18 @@ def register_datasets(
     hold_out: HoldOut | None = None,
     has_negatives: bool = True,
     tags_as_boxes: bool = False,
+    amend: Callable[[list[Dataset]], list[Dataset]] = list,
 ) -> list[str]:
     """Register them all under one list of classes, and return that.
 
     It is `classes` if given; else `known_classes`, if they include all that the training images have; else those.
+    `amend` may change the training sets first.
     """
     names = list(dict.fromkeys((*training, *testing)))
     foreign = {name: _open_foreign(name) for name in names}
     wanted = [*classes, *known_classes]
     datasets = {n: foreign[n] or open_data(n, hold_out, has_negatives=has_negatives, classes=wanted) for n in names}
+    datasets |= zip(training, amend([datasets[name] for name in training]), strict=True)
     learnt = {label.casefold() for name in training for label in datasets[name].tagged_classes()}
     if not classes and known_classes and learnt <= set(map(str.casefold, known_classes)):
         classes = known_classes

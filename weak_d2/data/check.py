@@ -66,8 +66,12 @@ def review_tags(classes: list[str], records: list[Record], one_tag_per_image: bo
                 tags = some_of(classes[tag] for tag in record["tags"]) or "none"
                 problems.append(f"{record['file_name']} needs exactly one class, but has {tags}.")
         return problems, notes
-    everywhere = [name for index, name in enumerate(classes) if counts[index] == len(records)]
-    advice = f"Every image is tagged {some_of(everywhere)}, so nothing shows what that is not. Add images without it."
+    boxed = {label for record in records for _, label, _ in record.get("given_boxes", ())}
+    everywhere = [name for index, name in enumerate(classes) if counts[index] == len(records) and name not in boxed]
+    advice = (
+        f"Every image is tagged {some_of(everywhere)}, so nothing shows what that is not. "
+        "Add images without it, or give --boxes."
+    )
     if len(everywhere) == len(counts):
         return [advice], notes
     return [], notes + [advice] * bool(everywhere)

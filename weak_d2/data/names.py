@@ -44,3 +44,10 @@ def name_split(data: str, split: str) -> str:
     """`data`, which names no split and no side, narrowed to `split`."""
     place = _OPTION.split(data)[0]
     return f"{place}:{split}{data.removeprefix(place)}"
+
+
+def absolute_name(data: str) -> str:
+    """The same data, named from any folder."""
+    name = parse_name(data)
+    options = "".join(f"#{key}={value}" for key, value in name.options.items())
+    return f"{name.path.absolute()}{name.split and ':'}{name.split}{options}{name.side}"

@@ -13,6 +13,8 @@ from detectron2.structures import BoxMode
 from ..utils.errors import UserError, some_of
 from .dataset import Dataset, Record, open_data, true_boxes
 
+REGISTERED = "a registered data set"
+
 
 def open_registered(name: str) -> Dataset:
     """A data set that Detectron2 or the program registered, with tags from its boxes' classes."""
@@ -31,7 +33,7 @@ def open_registered(name: str) -> Dataset:
         if strange := {*tags, *(box["category_id"] for box in boxes)} - set(range(len(classes))):
             raise UserError(f"{name}: {record['file_name']} has class {some_of(strange)}, of {len(classes)} classes.")
         records.append({"image_id": index, **record, "tags": tags, "annotations": boxes})
-    return Dataset(name, "a registered data set", list(classes), records, metadata.as_dict())
+    return Dataset(name, REGISTERED, list(classes), records, metadata.as_dict())
 
 
 def with_tags_as_boxes(dataset: Dataset) -> Dataset:

@@ -11,7 +11,7 @@ from torch import nn
 
 from ..checkpoint.model_file import Weights
 from ..config.settings import Settings
-from ..data.dataset import Record
+from ..data.dataset import Dataset, Record
 from ..data.mapper import Mapper
 from ..evaluation.evaluator import Evaluator
 from ..utils.choices import choose
@@ -41,6 +41,13 @@ class Method(ABC):
     def tags_travel_as_boxes(self, cfg: CfgNode) -> bool:
         """Whether the model is a stock one, which a stock mapper can hand tags only as the classes of boxes."""
         return False
+
+    def amend_training_data(self, cfg: CfgNode, datasets: list[Dataset]) -> list[Dataset]:
+        """Those of `DATASETS.TRAIN`, with whatever else the method learns from."""
+        return datasets
+
+    def complete_config(self, cfg: CfgNode) -> None:  # noqa: B027
+        """Set what follows from the registered training data."""
 
     def build_mapper(self, cfg: CfgNode, is_train: bool) -> Mapper:
         return Mapper(cfg, is_train)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
@@ -54,11 +55,13 @@ def register_for_model(cfg: CfgNode, known_classes: Sequence[str] = ()) -> None:
         hold_out=HoldOut(cfg.WEAK.HOLD_OUT, cfg.WEAK.HOLD_OUT_BY),
         has_negatives=not method.one_tag_per_image,
         tags_as_boxes=method.tags_travel_as_boxes(cfg),
+        amend=partial(method.amend_training_data, cfg),
     )
     with editing(cfg):
         cfg.WEAK.CLASSES, cfg.MODEL.ROI_HEADS.NUM_CLASSES = classes, len(classes)
         if cfg.DATASETS.TRAIN:
             _set_schedule(cfg.SOLVER, sum(len(DatasetCatalog.get(name)) for name in cfg.DATASETS.TRAIN))
+            method.complete_config(cfg)
 
 
 def register_data(cfg: CfgNode) -> None:

@@ -1,7 +1,7 @@
 """A training run with its checks and its folder, and scoring given weights."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -31,8 +31,13 @@ from .trainer import Trainer, result_folder
 logger = logging.getLogger(__name__)
 
 
-def _check_data(cfg: CfgNode, keeps_protocol: bool) -> str:
-    """Whatever would stop the training or the scoring must do so now. Returns a digest of what is learnt from."""
+def complete_and_check(cfg: CfgNode, keeps_protocol: bool, known_classes: Sequence[str] = ()) -> str:
+    """Register the data. Whatever would stop training or scoring does so now. Returns a digest of what is learnt."""
+    if not cfg.DATASETS.TRAIN:
+        raise UserError("DATASETS.TRAIN names no data.")
+    if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
+        raise UserError(f"SOLVER.IMS_PER_BATCH must be a multiple of the {comm.get_world_size()} processes.")
+    register_for_model(cfg, known_classes)
     method = method_of(cfg)
     thumbnails = require_trainable(cfg.DATASETS.TRAIN, cfg.DATASETS.TEST, cfg.WEAK.CLASSES, method.one_tag_per_image)
     cfg.DATASETS.TEST = leave_out_copies(cfg.DATASETS.TRAIN, cfg.DATASETS.TEST, thumbnails, keeps_protocol)
@@ -64,16 +69,11 @@ def training_run(cfg: CfgNode, resume: bool, keeps_protocol: bool) -> Iterator[T
     folder, is_main = RunFolder(cfg.OUTPUT_DIR), comm.is_main_process()
     check_config(cfg)
     folder.refuse_misuse(resume)
-    if not cfg.DATASETS.TRAIN:
-        raise UserError("DATASETS.TRAIN names no data.")
-    if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
-        raise UserError(f"SOLVER.IMS_PER_BATCH must be a multiple of the {comm.get_world_size()} processes.")
     cfg.SEED = comm.all_gather(folder.seed(cfg.SEED))[0]
     record = folder.read_record() if resume else None
     given = read_given_weights(cfg, cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
     set_pixel_statistics(cfg, record.config.settings if record else given and given.settings)
-    register_for_model(cfg, given.classes if given else ())
-    data_digest = _check_data(cfg, keeps_protocol)
+    data_digest = complete_and_check(cfg, keeps_protocol, given.classes if given else ())
     if record:
         folder.check_same_run(cfg, data_digest, upgraded_settings(method_of(cfg), record.config))
 

@@ -35,7 +35,9 @@ def _choose_galleries(scores: Scores, size: int) -> dict[str, list[ImageResult]]
     return {"Best predictions": rated[half:][::-1][:size], "Worst predictions": rated[:half][:size]}
 
 
-def write_report(cfg: CfgNode, scored: Predictor, results: dict[str, Scores], reviewed: list[ImageResult]) -> None:
+def write_report(
+    cfg: CfgNode, scored: Predictor, results: dict[str, Scores], reviewed: list[ImageResult], advice: list[str]
+) -> None:
     """`scored` is the model that gave the `results`. `reviewed` are more images, whose tags may be doubted as well."""
     folder, size = OutputFolder(cfg.OUTPUT_DIR), cfg.WEAK.GALLERY_SIZE
     galleries = {dataset: _choose_galleries(scores, size) for dataset, scores in results.items()}
@@ -46,6 +48,7 @@ def write_report(cfg: CfgNode, scored: Predictor, results: dict[str, Scores], re
     pictures = scored.inference.runtime.map(partial(_picture, scored), files, "Drawing the report")
     context: dict[str, Any] = {
         "cfg": cfg,
+        "advice": advice,
         "title": folder.path.resolve().name,
         "curves": _data_url("png", plot_curves(read_curves(folder.path / METRICS))),
         "results": results,

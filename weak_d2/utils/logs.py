@@ -29,6 +29,20 @@ def log_to_terminal(enabled: bool = True) -> None:
 
 
 @contextmanager
+def quiet(*modules: str) -> Iterator[None]:
+    """Drop the notes of these modules, where they would repeat themselves."""
+    loggers = [logging.getLogger(name) for name in modules]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
 def logging_to_file(path: Path) -> Iterator[None]:
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))

@@ -10,6 +10,8 @@ from ..finder import ImageFinder
 from ..folder import Folder
 from ..listing import Box, Listing, Sample, split_by_folders
 
+CHECKED = "boxes checked"  # A flag of the files that `label` writes, and no tag.
+
 
 def _shape(shape: dict[str, Any]) -> Box:
     points = shape["points"]
@@ -30,7 +32,9 @@ def _read_sample(path: Path, folder: Folder) -> Sample | None:
             sample = ImageFinder(folder, path).own_sample(path, content.get("imagePath") or "")
             if content.get("imageWidth") and content.get("imageHeight"):
                 sample.size = int(content["imageWidth"]), int(content["imageHeight"])
-            sample.id, sample.tags = id, [name for name, is_set in (content.get("flags") or {}).items() if is_set]
+            flags = [name for name, is_set in (content.get("flags") or {}).items() if is_set]
+            sample.id, sample.tags = id, [name for name in flags if name != CHECKED]
+            sample.extra |= {"checked": True} if CHECKED in flags else {}
             for shape in content["shapes"]:
                 sample.add(_shape(shape))
             return sample

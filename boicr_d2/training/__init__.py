@@ -1,0 +1,1 @@
+"""The `train` verb: a teacher, then its student."""
