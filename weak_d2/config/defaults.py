@@ -43,7 +43,7 @@ def add_weak_config(cfg: CfgNode, method: str) -> None:
 
     # Images per forward pass in each process; gradients accumulate up to IMS_PER_BATCH. 0: all at once.
     cfg.SOLVER.IMS_PER_PASS = 0
-    cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
+    cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW" or "Muon"
     # Where MAX_ITER is 0, `register_data` sets it to EPOCHS passes over the data, within ITER_RANGE.
     cfg.SOLVER.EPOCHS = 0.0
     cfg.SOLVER.ITER_RANGE = (1, 10**9)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -9,6 +10,7 @@ from detectron2.solver import get_default_optimizer_params
 from torch import Tensor, nn
 
 from ..utils.choices import choose
+from .muon import Muon
 
 type Clip = Callable[[Iterable[Tensor]], object]
 
@@ -22,12 +24,13 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    optimizers = {
-        "SGD": (torch.optim.SGD, {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}),
-        "AdamW": (torch.optim.AdamW, {}),
+    optimizers: dict[str, tuple[Any, dict[str, Any]]] = {
+        "SGD": (torch.optim.SGD, {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV, "fused": True}),
+        "AdamW": (torch.optim.AdamW, {"fused": True}),
+        "Muon": (Muon, {"momentum": solver.MOMENTUM}),
     }
     optimizer, options = choose(optimizers.items(), "SOLVER.OPTIMIZER", solver.OPTIMIZER)
-    return optimizer(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True, **options)
+    return optimizer(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, **options)
 
 
 def build_clip(cfg: CfgNode) -> Clip | None:
