@@ -6,6 +6,7 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
 from weak_d2.data.dataset import true_boxes
+from weak_d2.data.names import KEPT
 from weak_d2.evaluation.scores import Scores
 
 from ..data.given_boxes import is_boxed
@@ -25,7 +26,8 @@ def advise(estimate: dict[str, Any] | None, cfg: CfgNode, results: dict[str, Sco
     boxed = {box.label for record in filter(is_boxed, records) for box in record["given_boxes"]}
     lines = describe_unteachable(records, cfg.WEAK.CLASSES, boxed)
     if not boxed:
-        lines += [UNUSED.format(name) for name in cfg.DATASETS.TRAIN if any(map(true_boxes, DatasetCatalog.get(name)))]
+        unused = (name for name in cfg.DATASETS.TRAIN if any(map(true_boxes, DatasetCatalog.get(name))))
+        lines += [UNUSED.format(name.removesuffix(KEPT)) for name in unused]
     if estimate:
         lines.append(f"{Estimate(**estimate)} Boxes are shown from a score of {cfg.BOICR.KEEP_SCORE}.")
     elif all(scores.summary["mAP"] is None for scores in results.values()):

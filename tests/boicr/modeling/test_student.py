@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+from detectron2.layers import ShapeSpec
+from detectron2.structures import Boxes, Instances
+from helpers import assert_near, random_boxes
+
+from boicr_d2.data.augmentation import Objects, Scene
+from boicr_d2.modeling import DenseHead, Selection, Student
+from boicr_d2.modeling.detection_model import DetectionModel
+from boicr_d2.modeling.student.grouping import Grouping, cell_centres
+from boicr_d2.modeling.student.head import DenseOutput
+from boicr_d2.modeling.student.losses import dense_losses
+from boicr_d2.modeling.tiles import WithTiles, windows
+from weak_d2.engine.muon import Muon
+
+
+def instances(boxes, classes, is_sure):
+    columns = {
+        "gt_classes": torch.tensor(classes, dtype=torch.long),
+        "is_sure": torch.tensor(is_sure, dtype=torch.bool),
+    }
+    return Instances((70, 70), gt_boxes=Boxes(torch.tensor(boxes).view(-1, 4)), **columns)
+
+
+def gradients(targets):
+    points = cell_centres(10, 10, torch.zeros(1)).flatten(0, 1) * 7
+    boxes = torch.cat([points - 9, points + 9], 1).requires_grad_()
+    logits = torch.full((100, 2), -3.0, requires_grad=True)
+    sum(dense_losses(DenseOutput(points, boxes, logits), targets, 7).values()).backward()
+    return boxes.grad.abs().sum(1).view(10, 10), logits.grad.view(10, 10, 2)
+
+
+def test_only_the_points_in_a_sure_box_learn_it_and_an_unsure_one_teaches_nothing():
+    boxes, logits = gradients(instances([[0.0, 0, 21, 21], [42, 42, 70, 70]], [1, 0], [True, False]))
+    assert (boxes > 0).nonzero().tolist() == [[y, x] for y in range(3) for x in range(3)]
+    assert logits[1, 1, 1] < 0 < logits[1, 1, 0]
+    assert (logits[6:, 6:, 0] == 0).all()
+    assert (logits[6:, 6:, 1] > 0).all()
+
+
+def test_an_image_without_boxes_is_all_background():
+    boxes, logits = gradients(instances([], [], []))
+    assert (boxes == 0).all()
+    assert (logits > 0).all()
+
+
+def test_a_box_thinner_than_the_grid_is_learnt():
+    assert gradients(instances([[13.5, 0, 14.5, 70]], [0], [True]))[0].any()
+
+
+def test_a_small_box_keeps_its_points_inside_a_large_one():
+    _, logits = gradients(instances([[0.0, 0, 70, 70], [28, 28, 49, 49]], [0, 1], [True, True]))
+    assert logits[5, 5, 1] < 0
+
+
+@torch.no_grad()
+def test_a_group_of_like_patches_gives_its_box():
+    grouping, patches = Grouping(2), torch.zeros(12, 16, 2)
+    patches[..., 1] = 1
+    patches[2:6, 3:11] = torch.tensor([1.0, 0])
+    grouping.project.weight.zero_()[:2] = torch.eye(2)
+    grouping.project.bias.zero_()[32] = 100  # The widest reach.
+    grouping.log_sharpness += 0.3
+    offsets, log_sides = grouping(patches)[1]
+    assert_near((offsets + cell_centres(12, 16, patches))[3, 5], [7, 4], 0.02)
+    assert_near(log_sides[3, 5].exp(), [8, 4], 0.02)
+
+
+class Pooling(torch.nn.AvgPool2d):
+    def forward(self, images):
+        return {"features": super().forward(images)}
+
+
+@pytest.mark.parametrize("grid", [(5, 9), (13, 12), (40, 27)])
+def test_the_backbones_tiles_join_into_the_whole_map(grid):
+    head = DenseHead(in_features=["features"], patches=ShapeSpec(3, stride=4), num_classes=1, width=8, dropout=0)
+    parts = {
+        "backbone": Pooling(4),
+        "head": head,
+        "selection": Selection(),
+        "pixel_mean": [0] * 3,
+        "pixel_std": [1] * 3,
+    }
+    image = torch.rand(3, 4 * grid[0], 4 * grid[1])
+    assert_near(Student(**parts, tile_patches=12).features_of(image)["features"], Pooling(4)(image[None])["features"])
+
+
+class FindsWhite(DetectionModel):
+    """It boxes what is white, if that is ten pixels wide."""
+
+    selection = Selection(score_threshold=0.1)
+    losses = detect = None
+
+    def score_view(self, image, proposals=None):
+        places = (image[0] > 0.5).nonzero().flip(1)
+        box = torch.cat([places.amin(0), places.amax(0) + 1]).float() if len(places) else torch.zeros(4)
+        return None, box[None], (box[2] - box[0] >= 10).float().view(1, 1)
+
+
+@pytest.mark.parametrize("left", range(0, 760, 53))
+def test_tiles_find_a_small_object_once_wherever_it_is(left):
+    image = torch.zeros(3, 450, 800)
+    image[:, 200:230, left : left + 30] = 1
+    model = FindsWhite(backbone=None, pixel_mean=[0] * 3, pixel_std=[1] * 3)
+    (output,) = WithTiles(model, lambda size: tuple(side * 200 // max(size) for side in size)).eval()(
+        [{"image": image}]
+    )
+    assert_near(output["instances"].pred_boxes.tensor, [[left, 200, left + 30, 230]], 0.015)
+
+
+def test_an_image_no_larger_than_the_models_is_one_tile():
+    assert list(windows((400, 560), 560)) == [(0, 0, 560, 400)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_boxes_follow_their_objects_through_cropping_pasting_and_mirroring(seed):
+    random = np.random.RandomState(seed)
+
+    def scene(label, side):
+        x0, y0, x1, y1 = box = random_boxes(random, 1, side - 2)[0].round().astype(int) + np.array([0, 0, 1, 1])
+        maps = torch.zeros(side, side, 2)
+        maps[y0:y1, x0:x1, label] = 1
+        return Scene(maps, Objects(box[None].astype(float), np.array([label]), np.array([True])))
+
+    varied = scene(0, 30).cropped(20, 0, random).with_pasted(scene(1, 8).cut_round(0), random).mirrored(seed % 2)
+    assert 0 in varied.objects.classes
+    for corners, label in zip(*varied.objects[:2], strict=True):
+        places = varied.maps[..., label].nonzero().flip(1)
+        assert corners.tolist() == [*places.amin(0).tolist(), *(places.amax(0) + 1).tolist()]
+
+
+def test_muon_steps_as_torchs_muon_and_adamw_do():
+    start = [torch.randn(40, 64), torch.randn(5)]
+    ours, theirs = ([each.clone().requires_grad_() for each in start] for _ in range(2))
+    rates = {"lr": 0.01, "weight_decay": 0.1}
+    optimizers = [
+        Muon(ours, **rates),
+        torch.optim.Muon(theirs[:1], momentum=0.9, adjust_lr_fn="match_rms_adamw", **rates),
+        torch.optim.AdamW(theirs[1:], **rates),
+    ]
+    for _ in range(5):
+        for own, other in zip(ours, theirs, strict=True):
+            own.grad = other.grad = torch.randn_like(own)
+        for optimizer in optimizers:
+            optimizer.step()
+    for before, own, other in zip(start, ours, theirs, strict=True):
+        assert_near(own - before, other - before, 0.05)
