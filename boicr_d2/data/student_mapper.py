@@ -28,7 +28,8 @@ from .augmentation import Objects, Scene, place_window
 from .feature_mapper import FeatureMapper
 from .given_boxes import is_boxed
 
-VIEW_SIDE, MOST_VIEWS = 32, 16  # In patches, and of one image.
+VIEW_SIDE = 22  # Patches, unless the view's object needs more. Many small views teach more than a few large ones.
+MOST_VIEWS = 32  # Of one image.
 PASTES = 3  # Tries, in every other sample.
 
 
@@ -36,8 +37,9 @@ class View(NamedTuple):
     """A part of an image at another scale, which the backbone sees anew. Features cannot be truly resized."""
 
     window: tuple[float, ...]  # x0, y0, x1, y1, as shares of the image.
-    size: list[int]  # Width and height.
+    size: list[int]  # Width and height, before it is turned.
     flipped_axes: list[int]
+    is_transposed: bool
 
 
 class Source(NamedTuple):
@@ -74,9 +76,12 @@ class StudentMapper(FeatureMapper):
     """
 
     @configurable
-    def __init__(self, *, crop: int, view_patches: int, person_share: float, **shared: Any) -> None:
+    def __init__(
+        self, *, crop: int, view_patches: int, turned_share: float, person_share: float, **shared: Any
+    ) -> None:
         super().__init__(**shared)
         self.crop, self.view_patches, self.person_share = crop, view_patches, person_share
+        self.turned_share = turned_share
         self.views: list[tuple[str, View, Objects]] = []
         self.pools: list[Pool] = []  # The person's first.
 
@@ -90,6 +95,7 @@ class StudentMapper(FeatureMapper):
             "search": None,
             "crop": student.CROP_PATCHES,
             "view_patches": student.VIEW_PATCHES,
+            "turned_share": student.TURNED_SHARE,
             "person_share": student.PERSON_SHARE,
         }
 
@@ -107,13 +113,20 @@ class StudentMapper(FeatureMapper):
         objects, image = self._whole(record).objects, np.array([record["width"], record["height"]])
         stretch = 2 ** (random.uniform(-0.6, 0.4) + np.array([1, -1]) * random.uniform(-0.12, 0.12))
         patches = (image * self.long_side / image.max() * stretch / self.patch).clip(3)
-        grid = patches.astype(int).clip(max=VIEW_SIDE)
-        sure, sides = objects.corners[objects.is_sure], grid / patches
-        corner = place_window(sides, np.ones(2), sure[random.randint(len(sure))] if len(sure) else None, random)
-        window, axes = np.r_[corner, corner + sides].clip(0, 1), self._axes_to_flip(random)
-        objects = objects.seen_in(window).moved(scale=1 / sides)
-        view = View(tuple(window.tolist()), (grid * self.patch).tolist(), axes)
-        return view, objects.mirrored(axes[0], 1) if axes else objects
+        sure = objects.corners[objects.is_sure]
+        focus = sure[random.randint(len(sure))] if len(sure) else None
+        needed = 0 if focus is None else 1.3 * (focus[2:] - focus[:2]) * patches
+        grid = np.minimum(patches, np.maximum(needed, VIEW_SIDE)).astype(int)
+        sides = grid / patches
+        corner = place_window(sides, np.ones(2), focus, random)
+        window, axes, is_transposed = np.r_[corner, corner + sides].clip(0, 1), self._axes_to_flip(random), False
+        if self.flip_axis is not None and random.rand() < self.turned_share:
+            axes, is_transposed = [axis for axis in (0, 1) if random.rand() < 0.5], random.rand() < 0.5
+        objects = reduce(
+            lambda each, axis: each.mirrored(axis, 1), axes, objects.seen_in(window).moved(scale=1 / sides)
+        )
+        view = View(tuple(window.tolist()), (grid * self.patch).tolist(), axes, is_transposed)
+        return view, objects._replace(corners=objects.corners[:, [1, 0, 3, 2]]) if is_transposed else objects
 
     def _axes_to_flip(self, random: np.random.RandomState) -> list[int]:
         return [self.flip_axis] if self.flip_axis is not None and random.rand() < 0.5 else []
@@ -121,7 +134,8 @@ class StudentMapper(FeatureMapper):
     def _pixels(self, file: str, view: View) -> Tensor:
         image = read_image(file, 2 * self.read_side)[0]
         image = image.resize(view.size, Image.Resampling.BILINEAR, tuple(np.tile(image.size, 2) * view.window))
-        return pil_to_tensor(image).flip([0] * (self.channel_step < 0) + [axis + 1 for axis in view.flipped_axes])
+        pixels = pil_to_tensor(image).flip([0] * (self.channel_step < 0) + [axis + 1 for axis in view.flipped_axes])
+        return pixels.mT if view.is_transposed else pixels
 
     def _load_view(self, file: str, view: View) -> Arrays:
         def compute() -> Arrays:
@@ -179,7 +193,7 @@ class StudentMapper(FeatureMapper):
         if not self.cache_key:
             view, objects = self._vary(record, random)
             image = self._pixels(record["file_name"], view)
-            return {"image": image, "instances": _instances(objects, image.shape[1:], view.size)}
+            return {"image": image, "instances": _instances(objects, image.shape[1:], image.shape[:0:-1])}
         maps, objects = self._draw_scene(random)
         parts = maps.permute(2, 0, 1)[None].chunk(len(self.model.in_features), 1)
         instances = _instances(objects, [side * self.patch for side in maps.shape[:2]], self.patch)

@@ -34,7 +34,7 @@ from ..modeling.student.head import MeanOfHeads
 logger = logging.getLogger(__name__)
 DOUBTFUL = 0.3  # Of the threshold: a box from there up is too likely to be taught as background.
 APART_IOU = 0.3
-FOLD_STEPS = 0.5  # Of the student's.
+FOLD_STEPS, FEWEST_FOLD_STEPS = 0.25, 200  # As a share of the student's steps, and as a number.
 
 
 def run_stage(cfg: CfgNode, folder: Path) -> Trainer:
@@ -141,7 +141,8 @@ def cross_validate(cfg: CfgNode, boxed: list[Record], folder: Path) -> tuple[Lab
     if count < 2 or not all(any(each["annotations"] for each in part) for part in parts):
         return None
     cfg, heads, found = cfg.clone(), [], dict[int, tuple[Detections, Detections]]()
-    cfg.SOLVER.MAX_ITER, cfg.SOLVER.WARMUP_ITERS = max(round(FOLD_STEPS * cfg.SOLVER.MAX_ITER), 1), 0
+    steps = cfg.SOLVER.MAX_ITER
+    cfg.SOLVER.MAX_ITER, cfg.SOLVER.WARMUP_ITERS = min(max(round(FOLD_STEPS * steps), FEWEST_FOLD_STEPS), steps), 0
     cfg.BOICR.STUDENT.VIEW_PATCHES = cfg.BOICR.STUDENT.VIEW_PATCHES * (count - 1) // count  # So the same views serve.
     cfg.MODEL.WEIGHTS = ""  # An earlier model may have learnt from these very boxes.
     for fold, part in enumerate(parts):

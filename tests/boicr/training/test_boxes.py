@@ -8,7 +8,20 @@ import pytest
 import torch
 from detectron2.data import DatasetCatalog
 from detectron2.utils.events import EventStorage
-from helpers import TINY, TINY_LAPTOP, make_cfg, make_inputs, make_model, run_cli, wrapped, write, write_image
+from helpers import (
+    TINY,
+    TINY_LAPTOP,
+    make_cfg,
+    make_inputs,
+    make_mapper,
+    make_model,
+    make_records,
+    run_cli,
+    wrapped,
+    write,
+    write_image,
+)
+from PIL import Image
 from safetensors.torch import load_file
 
 from boicr_d2 import Detector
@@ -259,3 +272,20 @@ def test_classes_that_tags_cannot_teach_are_named():
     assert "image: cell." in everywhere
     assert "together: horse and rider." in together
     assert describe_unteachable(records, ["cell", "horse", "rider", "dog"], {"cell", "rider"}) == []
+
+
+def test_a_views_box_holds_its_object_whichever_way_it_is_turned(tmp_path):
+    image = Image.new("RGB", (300, 200))
+    image.paste("white", (40, 90, 160, 130))
+    image.save(tmp_path / "bar.png")
+    boxes = str(write(tmp_path / "b.csv", "file,label,xmin,ymin,xmax,ymax\nbar.png,bar,40,90,160,130\n"))
+    settings = {"DATASETS.TRAIN_BOXES": [boxes], "BOICR.CACHE_FEATURES": False, "MODEL.META_ARCHITECTURE": "Student"}
+    cfg = make_cfg("boicr", boxes, settings | {"INPUT.MAX_SIZE_TEST": 560}, TINY_LAPTOP["boicr"])
+    mapper, (record,), shapes = make_mapper(cfg, make_model(cfg), True), make_records(cfg), set()
+    for seed in range(30):
+        inputs = mapper(record | {"seed": seed})
+        places = (inputs["image"][0] > 127).nonzero().flip(1)
+        (box,) = inputs["instances"].gt_boxes.tensor
+        np.testing.assert_allclose(box, [*places.amin(0), *places.amax(0) + 1], atol=1)
+        shapes.add(bool(box[2] - box[0] > box[3] - box[1]))
+    assert shapes == {True, False}
