@@ -24,7 +24,6 @@ from weak_d2.utils.errors import UserError
 from weak_d2.utils.job import resumable
 from weak_d2.utils.outputs import OutputFolder, is_unused
 
-from .data.given_boxes import open_corrected
 from .data.label_files import Label, write_labels
 from .data.proposal_files import pickle_proposals
 from .evaluation.evaluator import collect_truths, read_output, score_detections
@@ -33,7 +32,7 @@ from .evaluation.metrics import best_of_each_class
 from .evaluation.picking import describe_image, pick
 from .evaluation.result_files import read_results
 from .modeling import Search
-from .training.command import earlier_sources
+from .training.sources import boxed_before
 
 logger = logging.getLogger(__name__)
 
@@ -64,14 +63,6 @@ def run_predict(method: Method, args: Namespace) -> int:
     return predict.run_predict(method, args, ["BOICR.TILES", "True"] * args.tiles, also)
 
 
-def _not_yet_boxed(records: list[Record], model: Path) -> list[Record]:
-    """Those that the model's run had no person's boxes for."""
-    done = {
-        content_digest(each["file_name"]) for name in earlier_sources(model)[1] for each in open_corrected(name).records
-    }
-    return [record for record in records if content_digest(record["file_name"]) not in done]
-
-
 def run_label(method: Method, args: Namespace) -> None:
     output = OutputFolder(args.output, "label")
     goes_on = output.unfinished.exists() and output.owns_everything()  # A person may be at work on finished labels.
@@ -84,7 +75,8 @@ def run_label(method: Method, args: Namespace) -> None:
     if args.pick is not None:
         if args.pick < 1:
             raise UserError(f"--pick is {args.pick}, but must be 1 or more.")
-        if not (records := _not_yet_boxed(records, find_model_file(args.model))):
+        done = boxed_before(find_model_file(args.model))
+        if not (records := [each for each in records if content_digest(each["file_name"]) not in done]):
             raise UserError(f"Every image of {args.data} already has a person's boxes.")
     if not any(record["tags"] for record in records):
         raise UserError(f"{args.data} has no tags to find boxes for. `boicr predict` needs none.")

@@ -17,7 +17,7 @@ def _area(corners: np.ndarray) -> np.ndarray:
 class Objects(NamedTuple):
     corners: np.ndarray  # (N, 4)
     classes: np.ndarray
-    is_sure: np.ndarray
+    confidences: np.ndarray
 
     def moved(self, by: np.ndarray | tuple[float, float] = (0, 0), scale: np.ndarray | float = 1) -> Objects:
         """Both are for x and y."""
@@ -38,7 +38,7 @@ class Objects(NamedTuple):
     def seen_in(self, window: np.ndarray) -> Objects:
         """Those that show in an x0, y0, x1, y1 window, measured from its corner."""
         shares = self.shares_inside(window)
-        columns = self._clipped(window), self.classes, self.is_sure & (shares >= MIN_VISIBLE)
+        columns = self._clipped(window), self.classes, self.confidences * (shares >= MIN_VISIBLE)
         return Objects(*(each[shares > 0] for each in columns)).moved(-window[:2])
 
     def joined(self, others: Objects) -> Objects:

@@ -1,6 +1,6 @@
 """The only way by which boxes reach training: `DATASETS.TRAIN_BOXES`, a person's, and `DATASETS.PSEUDO_BOXES`.
 
-They go into a record's `given_boxes`, each a `GivenBox`. Its `open_tags` are the tags that no person has boxed.
+They go into a record's `given_boxes`, each a `GivenBox`.
 """
 
 import logging
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 class GivenBox(NamedTuple):
     corners: list[float]
     label: str  # A name, since classes are numbered later.
-    is_sure: bool  # If not, what lies there is taught neither as the class nor as background.
+    confidence: float  # A person's is 1. At 0, what lies there is taught neither as the class nor as background.
 
 
 def is_boxed(record: Record) -> bool:
@@ -70,7 +70,7 @@ def add_persons_boxes(datasets: list[Dataset], names: Sequence[str]) -> list[Dat
         boxes = true_boxes(source)
         # A person may have boxed only some of the classes. The tags of the others still hold.
         tags = sorted({*source["tags"], *(tag for tag in record["tags"] if tag not in ever_boxed)})
-        given = [GivenBox(true_corners(box), classes[box["category_id"]], not is_ignored(box)) for box in boxes]
+        given = [GivenBox(true_corners(box), classes[box["category_id"]], 1.0 - is_ignored(box)) for box in boxes]
         return record | {"tags": tags, "given_boxes": given, "boxed_by_person": True}
 
     # Data that is itself among the boxes brings nothing else: its uncorrected images have only a model's tags.

@@ -81,11 +81,13 @@ class DetectionMapper(Mapper):
             inputs["instances"] = instances
         inputs |= self.seeds(record, transforms, size)
 
-    def given_boxes(self, record: Record) -> list[tuple[list[float], int, bool]]:
+    def given_boxes(self, record: Record) -> list[tuple[list[float], int, float]]:
         """Its `GivenBox`es of the model's classes, with their numbers."""
         boxes, indices = record.get("given_boxes", ()), self.class_indices
         return [
-            (box, indices[label.casefold()], is_sure) for box, label, is_sure in boxes if label.casefold() in indices
+            (box, indices[label.casefold()], confidence)
+            for box, label, confidence in boxes
+            if label.casefold() in indices
         ]
 
     def seeds(self, record: Record, transforms: T.Transform, size: Size) -> Inputs:

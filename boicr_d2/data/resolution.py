@@ -21,8 +21,10 @@ def choose_long_side(records: list[Record]) -> int:
     """
     shares = defaultdict[str, list[float]](list)
     for record in filter(is_boxed, records):
-        for (x0, y0, x1, y1), label, is_sure in record["given_boxes"]:
-            shares[label] += [np.sqrt((x1 - x0) * (y1 - y0)) / max(record["width"], record["height"])] * is_sure
+        for (x0, y0, x1, y1), label, confidence in record["given_boxes"]:
+            shares[label] += [np.sqrt((x1 - x0) * (y1 - y0)) / max(record["width"], record["height"])] * bool(
+                confidence
+            )
     if not (typical := [np.median(each) for each in shares.values() if each]):
         return USUAL_SIDE
     native = np.median([max(record["width"], record["height"]) for record in records])

@@ -30,6 +30,7 @@ from .given_boxes import is_boxed
 
 VIEW_SIDE = 22  # Patches, unless the view's object needs more. Many small views teach more than a few large ones.
 MOST_VIEWS = 32  # Of one image.
+SURE = 0.7  # Less confident boxes are neither sought out nor pasted.
 PASTES = 3  # Tries, in every other sample.
 
 
@@ -54,7 +55,7 @@ class Pool:
     def __init__(self, sources: list[Source]) -> None:
         self.sources, by_class = sources, defaultdict(list)
         for source in sources:
-            for index in np.flatnonzero(source.objects.is_sure):
+            for index in np.flatnonzero(source.objects.confidences > SURE):
                 by_class[source.objects.classes[index]].append((source, int(index)))
         self.by_class = list(by_class.values())
 
@@ -104,16 +105,16 @@ class StudentMapper(FeatureMapper):
         sides = np.array([record["width"], record["height"]] * 2)
         boxes: list[Any] = [((corners / sides).clip(0, 1), *rest) for corners, *rest in self.given_boxes(record)]
         boxes = [box for box in boxes if (box[0][2:] > box[0][:2]).all()]
-        boxes += [(np.array([0.0, 0, 1, 1]), tag, False) for tag in set(record["tags"]) - {box[1] for box in boxes}]
-        corners, classes, is_sure = zip(*boxes, strict=True) if boxes else ((), (), ())
-        objects = Objects(np.reshape(corners, (-1, 4)), np.array(classes, int), np.array(is_sure, bool))
+        boxes += [(np.array([0.0, 0, 1, 1]), tag, 0) for tag in set(record["tags"]) - {box[1] for box in boxes}]
+        corners, classes, confidences = zip(*boxes, strict=True) if boxes else ((), (), ())
+        objects = Objects(np.reshape(corners, (-1, 4)), np.array(classes, int), np.array(confidences, np.float32))
         return Source(record["file_name"], None, objects)
 
     def _vary(self, record: Record, random: np.random.RandomState) -> tuple[View, Objects]:
         objects, image = self._whole(record).objects, np.array([record["width"], record["height"]])
         stretch = 2 ** (random.uniform(-0.6, 0.4) + np.array([1, -1]) * random.uniform(-0.12, 0.12))
         patches = (image * self.long_side / image.max() * stretch / self.patch).clip(3)
-        sure = objects.corners[objects.is_sure]
+        sure = objects.corners[objects.confidences > SURE]
         focus = sure[random.randint(len(sure))] if len(sure) else None
         needed = 0 if focus is None else 1.3 * (focus[2:] - focus[:2]) * patches
         grid = np.minimum(patches, np.maximum(needed, VIEW_SIDE)).astype(int)
@@ -201,5 +202,5 @@ class StudentMapper(FeatureMapper):
 
 
 def _instances(objects: Objects, size: Sequence[int], scale: Any) -> Instances:
-    corners, classes, is_sure = map(torch.from_numpy, objects.moved(scale=np.array(scale)))
-    return Instances(tuple(size), gt_boxes=Boxes(corners), gt_classes=classes, is_sure=is_sure)
+    corners, classes, confidences = map(torch.from_numpy, objects.moved(scale=np.array(scale)))
+    return Instances(tuple(size), gt_boxes=Boxes(corners), gt_classes=classes, gt_weights=confidences)

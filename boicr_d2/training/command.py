@@ -1,6 +1,5 @@
 """From the arguments of `boicr train` to its stages' configs."""
 
-import logging
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
@@ -18,30 +17,13 @@ from weak_d2.data.names import absolute_name, locate
 from weak_d2.engine.launch import launch
 from weak_d2.engine.method import Method
 from weak_d2.utils.errors import UserError
-from weak_d2.utils.files import read_json, to_json
+from weak_d2.utils.files import to_json
 from weak_d2.utils.outputs import OutputFolder
 
 from ..compatibility import is_student
 from .advice import advise
+from .sources import earlier_sources
 from .stages import train_in_stages
-
-logger = logging.getLogger(__name__)
-
-
-def earlier_sources(model: Path) -> tuple[str | None, list[str]]:
-    """The data and the boxes that a run learnt from, so that the next one does not forget them."""
-    if not (file := model.with_name(SOURCES)).exists():
-        return None, []
-    sources = read_json(file)
-
-    def is_there(name: str | None) -> bool:
-        try:
-            return bool(name and absolute_name(name))
-        except UserError as error:
-            logger.warning("%s The earlier model learnt from that; this one cannot.", error)
-            return False
-
-    return sources["data"] if is_there(sources["data"]) else None, [*filter(is_there, sources["boxes"])]
 
 
 def _student_config(teacher: CfgNode, args: Namespace, start: Path | None) -> CfgNode:

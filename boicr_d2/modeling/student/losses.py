@@ -29,27 +29,28 @@ def _paired_iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def dense_losses(output: DenseOutput, boxes: Instances, stride: float) -> dict[str, Tensor]:
-    """Every point in a box learns it, and to score the IoU of its own guess. Others score 0.
+    """Every point in a box learns it, and to score the IoU of its own guess times the box's weight. Others score 0.
 
-    `boxes` have `gt_boxes`, `gt_classes` and `is_sure`. Inside an unsure one, its class is not taught. The losses are
-    sums, in which a box's points together weigh the fourth root of its area, so that small things count.
+    `boxes` have `gt_boxes`, `gt_classes` and `gt_weights`. Inside one of weight 0, its class is not taught. The losses
+    are sums, in which a box counts by the fourth root of its area, so that small things matter.
     """
-    corners, classes, is_sure = boxes.gt_boxes.tensor, boxes.gt_classes, boxes.is_sure
+    corners, classes, trust = boxes.gt_boxes.tensor, boxes.gt_classes, boxes.gt_weights
     near, one_hot = centrality(output.points, corners, stride), F.one_hot(classes, output.logits.shape[1]).float()
-    weights = (((near > 0) & ~is_sure).float() @ one_hot == 0).float()
+    weights = (((near > 0) & (trust == 0)).float() @ one_hot == 0).float()
     if not len(boxes):
         scores = quality_focal_loss(output.logits, torch.zeros_like(weights))
         return {"loss_scores": scores.sum(), "loss_boxes": output.boxes.sum() * 0}
-    near = near * is_sure
-    owners = (near.square() / near.sum(0).clamp(min=1e-6)).argmax(1)  # Where boxes overlap, the smaller wins.
+    near = near * (trust > 0)
+    # Where boxes overlap, the surer and the smaller wins.
+    owners = (near.square() / near.sum(0).clamp(min=1e-6) * trust**3).argmax(1)
     near = near * F.one_hot(owners, len(boxes))
     sizes = (corners[:, 2:] - corners[:, :2]).prod(1).sqrt() / stride
     shares = (near.square() / near.square().sum(0).clamp(min=1e-12)) @ (2 * sizes.clamp(2, 40).sqrt())
     near, wanted = near.sum(1), corners[owners]
     own = one_hot[owners] * (near > 0)[:, None]
-    quality = _paired_iou(output.boxes.detach(), wanted) * (2 * near).clamp(max=1)
+    quality = _paired_iou(output.boxes.detach(), wanted) * (2 * near).clamp(max=1) * trust[owners]
     weights = torch.lerp(weights, (2 * shares).clamp(min=0.3)[:, None], own)
     return {
         "loss_scores": (quality_focal_loss(output.logits, own * quality[:, None]) * weights).sum(),
-        "loss_boxes": 2 * (generalized_box_iou_loss(output.boxes, wanted) * shares).sum(),
+        "loss_boxes": 2 * (generalized_box_iou_loss(output.boxes, wanted) * shares * trust[owners]).sum(),
     }

@@ -34,7 +34,7 @@ def _tiles(patches: int, most: int) -> list[tuple[slice, slice]]:
 
 @META_ARCH_REGISTRY.register()
 class Student(DetectionModel):
-    """A one-stage detector. It learns from `instances` with `gt_boxes` and `gt_classes`, and perhaps `is_sure`.
+    """A one-stage detector. It learns from `instances` with `gt_boxes` and `gt_classes`, and perhaps `gt_weights`.
 
     The backbone takes a large image in tiles of about `tile_patches` a side, whose maps are joined for the head.
     """
@@ -71,8 +71,8 @@ class Student(DetectionModel):
         if "instances" not in inputs:
             raise UserError("The student learns from `instances`, which a training input must have.")
         boxes = inputs["instances"].to(self.device)
-        if not boxes.has("is_sure"):
-            boxes.is_sure = torch.ones_like(boxes.gt_classes, dtype=torch.bool)
+        if not boxes.has("gt_weights"):
+            boxes.gt_weights = torch.ones_like(boxes.gt_classes, dtype=torch.float32)
         return dense_losses(self.head(features), boxes, self.head.stride)
 
     def _score(self, features: Features) -> tuple[Tensor, Tensor]:

@@ -15,10 +15,10 @@ from boicr_d2.modeling.tiles import WithTiles, windows
 from weak_d2.engine.muon import Muon
 
 
-def instances(boxes, classes, is_sure):
+def instances(boxes, classes, weights):
     columns = {
         "gt_classes": torch.tensor(classes, dtype=torch.long),
-        "is_sure": torch.tensor(is_sure, dtype=torch.bool),
+        "gt_weights": torch.tensor(weights).float(),
     }
     return Instances((70, 70), gt_boxes=Boxes(torch.tensor(boxes).view(-1, 4)), **columns)
 
@@ -31,12 +31,17 @@ def gradients(targets):
     return boxes.grad.abs().sum(1).view(10, 10), logits.grad.view(10, 10, 2)
 
 
-def test_only_the_points_in_a_sure_box_learn_it_and_an_unsure_one_teaches_nothing():
-    boxes, logits = gradients(instances([[0.0, 0, 21, 21], [42, 42, 70, 70]], [1, 0], [True, False]))
+def test_only_the_points_in_a_box_learn_it_and_one_without_weight_teaches_nothing():
+    boxes, logits = gradients(instances([[0.0, 0, 21, 21], [42, 42, 70, 70]], [1, 0], [1, 0]))
     assert (boxes > 0).nonzero().tolist() == [[y, x] for y in range(3) for x in range(3)]
     assert logits[1, 1, 1] < 0 < logits[1, 1, 0]
     assert (logits[6:, 6:, 0] == 0).all()
     assert (logits[6:, 6:, 1] > 0).all()
+
+
+def test_a_doubtful_box_teaches_a_lower_score():
+    sure, doubtful = (gradients(instances([[0.0, 0, 21, 21]], [0], [weight]))[1][1, 1, 0] for weight in (1, 0.02))
+    assert sure < 0 < doubtful
 
 
 def test_an_image_without_boxes_is_all_background():
@@ -46,11 +51,11 @@ def test_an_image_without_boxes_is_all_background():
 
 
 def test_a_box_thinner_than_the_grid_is_learnt():
-    assert gradients(instances([[13.5, 0, 14.5, 70]], [0], [True]))[0].any()
+    assert gradients(instances([[13.5, 0, 14.5, 70]], [0], [1]))[0].any()
 
 
 def test_a_small_box_keeps_its_points_inside_a_large_one():
-    _, logits = gradients(instances([[0.0, 0, 70, 70], [28, 28, 49, 49]], [0, 1], [True, True]))
+    _, logits = gradients(instances([[0.0, 0, 70, 70], [28, 28, 49, 49]], [0, 1], [1, 1]))
     assert logits[5, 5, 1] < 0
 
 
@@ -121,7 +126,7 @@ def test_boxes_follow_their_objects_through_cropping_pasting_and_mirroring(seed)
         x0, y0, x1, y1 = box = random_boxes(random, 1, side - 2)[0].round().astype(int) + np.array([0, 0, 1, 1])
         maps = torch.zeros(side, side, 2)
         maps[y0:y1, x0:x1, label] = 1
-        return Scene(maps, Objects(box[None].astype(float), np.array([label]), np.array([True])))
+        return Scene(maps, Objects(box[None].astype(float), np.array([label]), np.ones(1)))
 
     varied = scene(0, 30).cropped(20, 0, random).with_pasted(scene(1, 8).cut_round(0), random).mirrored(seed % 2)
     assert 0 in varied.objects.classes

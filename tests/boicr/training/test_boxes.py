@@ -213,7 +213,7 @@ def test_an_earlier_model_takes_new_images_and_a_new_class(toys, tmp_path):
     write(more / "tags.csv", (toys / "tags.csv").read_text() + "kite.png,kite\n")
     assert train(more / "tags.csv", "--from", tmp_path / "first", "-o", tmp_path / "second") == 0
     assert Detector.load(tmp_path / "second").classes == ["ball", "crate", "kite", "star"]
-    assert '"kite", true' in (tmp_path / "second/pseudo_boxes.json").read_text()
+    assert '"kite"' in (tmp_path / "second/pseudo_boxes.json").read_text()
 
 
 def test_predict_prelabels_and_then_leaves_a_persons_changes_alone(toys, runs, tmp_path):
