@@ -49,6 +49,7 @@ def shrunk(config):
             "INPUT.MAX_SIZE_TEST": 56,
             "TEST.AUG.MIN_SIZES": 42,
             "MODEL.ROI_BOX_HEAD.FC_DIM": 8,
+            "BOICR.STUDENT.VIEW_PATCHES": 50,
         },
         "fdl": {"FDL.RESIZE": 64, "FDL.CROP": 56, "FDL.REGION_SIZE": 42},
     }
@@ -61,6 +62,8 @@ def make_cfg(method, data=None, settings=None, config=None):
     cfg = load_config(method_object(method), str(config or TINY[method]), words(settings or {}))
     if data:
         cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = (str(data),)
+        if cfg.MODEL.META_ARCHITECTURE == "Student":
+            cfg.DATASETS.TRAIN_BOXES = cfg.DATASETS.TRAIN
         register_data(cfg)
     return cfg
 
@@ -81,8 +84,9 @@ def make_mapper(cfg, model, is_train):
 
 
 def make_inputs(cfg, model, count, is_train):
-    mapper = make_mapper(cfg, model, is_train)
-    return [mapper(record | {"seed": index}) for index, record in enumerate(make_records(cfg)[:count])]
+    mapper, records = make_mapper(cfg, model, is_train), make_records(cfg)[:count]
+    mapper.prepare(model, records)
+    return [mapper(record | {"seed": index}) for index, record in enumerate(records)]
 
 
 def wrapped(cfg, model):

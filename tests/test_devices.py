@@ -24,6 +24,7 @@ RECIPES = [
     "boicr_vgg16",
     "boicr_dinov2_s",
     "boicr_dinov2_b",
+    "boicr/student",
     "boicr/pcl",
     "boicr/mist",
     "boicr/vgg16_patches",
@@ -38,7 +39,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 def recipe(request):
     """Its config, its method and small settings."""
     config = request.param
-    small_vit = {"MODEL.TIMM.NAME": "test_vit"} if "dinov2" in config else {}
+    small_vit = {"MODEL.TIMM.NAME": "test_vit"} if "dinov2" in config or "student" in config else {}
     return config, read_config_file(config)["WEAK.METHOD"], shrunk(config) | small_vit
 
 
@@ -61,6 +62,8 @@ def test_the_gpu_computes_the_losses_of_the_cpu(recipe, data, monkeypatch):
     config, method, settings = recipe
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     settings |= {"WEAK.PRECISION": "float32", {"boicr": "BOICR.DROPOUT", "fdl": "FDL.DROPOUT"}[method]: 0}
+    if config == "boicr/student":
+        settings["BOICR.STUDENT.DROPOUT"] = 0
     if config == "boicr/fast_rcnn":
         settings["MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE"] = 4096  # All, since each device samples in its own way.
     cfg = make_cfg(method, data[method], settings, config)
@@ -75,6 +78,7 @@ def test_a_model_trained_on_the_gpu_serves_both_devices(recipe, data, tmp_path, 
     config, method, settings = recipe
     settings |= {"MODEL.DEVICE": "cuda", "SOLVER.MAX_ITER": 3, "SOLVER.IMS_PER_BATCH": 2, "VIS_PERIOD": 2}
     train = [method, "train", data[method], "-o", tmp_path / "run", "--config", config, *words(settings)]
+    train += ["--boxes", data[method]] * (config == "boicr/student")
     assert run_cli(*train) == run_cli(*train, "--resume") == 0
     for device in ("cuda", "cpu"):
         capsys.readouterr()

@@ -5,7 +5,7 @@ import random
 import shutil
 
 import pytest
-from helpers import TINY, contents, run_cli, write, write_image
+from helpers import TINY, TINY_LAPTOP, contents, run_cli, write, write_image
 
 import train_net
 from boicr_d2 import verbs
@@ -17,6 +17,7 @@ NAMES = [
     ".lock", ".notes.partial", "predictions.json", "pictures/001.jpg", "pictures/holiday.jpg", "proposals.pkl",
     "inference/boxes.json/scores.json", "inference/boxes.json#held-out/scores.json", "data.yaml", "classes.txt",
     "images/default/001.png", "annotations/instances_default.json", "features-0123456789abcdef/notes.txt",
+    "pseudo_boxes.json", "sources.json", "teacher/log.txt", "teacher/notes.txt", "001.json", "001.png",
     f"holiday-0123456789abcdef/{'a' * 32}.npz",
 ]  # fmt: skip
 
@@ -35,6 +36,8 @@ def commands(runs, toys, tmp_path, monkeypatch):
     return {
         "train": lambda: run_cli("boicr", *train),
         "resume": lambda: run_cli("boicr", *train, "--resume"),
+        "stages": lambda: run_cli("boicr", *train[:5], TINY_LAPTOP["boicr"], *train[6:]),
+        "prelabel": lambda: run_cli("boicr", "predict", model, toys / "001.png", "-o", out, "--format", "labelme"),
         "eval-only": lambda: train_net.main([*map(str, evaluate), "MODEL.WEIGHTS", str(model)]),
         "predict": lambda: run_cli("boicr", "predict", model, toys / "001.png", "-o", out),
         "label": lambda: run_cli("boicr", "label", model, data, "-o", out),
@@ -44,7 +47,9 @@ def commands(runs, toys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("verb", ["train", "resume", "eval-only", "predict", "label", "propose", "cache"])
+@pytest.mark.parametrize(
+    "verb", ["train", "resume", "stages", "eval-only", "predict", "prelabel", "label", "propose", "cache"]
+)
 def test_no_verb_changes_a_users_file(commands, tmp_path, verb, seed):
     """They stand among an earlier output in half the cases, as plain files or behind links."""
     draw, out = random.Random(f"{verb}{seed}"), tmp_path / "out"
