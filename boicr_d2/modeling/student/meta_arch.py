@@ -73,7 +73,9 @@ class Student(DetectionModel):
         boxes = inputs["instances"].to(self.device)
         if not boxes.has("gt_weights"):
             boxes.gt_weights = torch.ones_like(boxes.gt_classes, dtype=torch.float32)
-        return dense_losses(self.head(features), boxes, self.head.stride)
+        output = self.head(features)
+        with torch.autocast(self.device.type, enabled=False):
+            return dense_losses(output, boxes, self.head.stride)
 
     def _score(self, features: Features) -> tuple[Tensor, Tensor]:
         _, boxes, logits = self.head(features)
