@@ -18,7 +18,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from weak_d2.checkpoint.run_folder import PSEUDO_BOXES
+from boicr_d2.training.stages import PSEUDO_BOXES
 
 from .runs import read_scores
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.data import DatasetCatalog
 from detectron2.data.transforms import ResizeShortestEdge
 from PIL import Image
 from torch import nn
 
 from weak_d2.checkpoint.model_file import Weights
 from weak_d2.config.checks import MAX_SIDE
+from weak_d2.data.catalog import training_records
 from weak_d2.data.dataset import Dataset, Record, true_corners
 from weak_d2.data.mapper import Size
 from weak_d2.data.names import parse_name
@@ -63,7 +63,7 @@ class Boicr(Method):
     def complete_config(self, cfg: CfgNode) -> None:
         if not compatibility.is_student(cfg):
             return
-        records = [*DatasetCatalog.get(name) for name in cfg.DATASETS.TRAIN]
+        records = training_records(cfg)
         if not any(record.get("given_boxes") for record in records):
             raise UserError("The student needs boxes: DATASETS.TRAIN_BOXES, or the DATASETS.PSEUDO_BOXES of a run.")
         if not cfg.INPUT.MAX_SIZE_TEST:

@@ -13,7 +13,7 @@ from weak_d2.cli import predict
 from weak_d2.cli.eval import print_scores, scoring_data
 from weak_d2.data.catalog import raise_problems
 from weak_d2.data.check import inspect_images
-from weak_d2.data.dataset import Dataset, Record, open_data
+from weak_d2.data.dataset import TRAINING_SPLITS, Dataset, Record, open_data, with_split
 from weak_d2.engine.inference import Inference
 from weak_d2.engine.loading import check_config, load_config, load_model
 from weak_d2.engine.method import Method, Prediction
@@ -32,7 +32,7 @@ from .evaluation.metrics import best_of_each_class
 from .evaluation.picking import describe_image, pick
 from .evaluation.result_files import read_results
 from .modeling import Search
-from .training.sources import boxed_before
+from .training.sources import Sources
 
 logger = logging.getLogger(__name__)
 
@@ -69,13 +69,15 @@ def run_label(method: Method, args: Namespace) -> None:
     if not goes_on and not is_unused(output.path):
         raise UserError(f"{args.output} is already in use. Choose another folder.")
     cfg, model = load_model(method, args.model, args.overrides)
+    if args.pick:  # Corrected test images would be lost to the score.
+        args.data = with_split(args.data, TRAINING_SPLITS) or args.data
     cfg.DATASETS.TEST = (args.data,)
     register_data(cfg)
     records = method.load_records(cfg, args.data, is_train=False)
     if args.pick is not None:
         if args.pick < 1:
             raise UserError(f"--pick is {args.pick}, but must be 1 or more.")
-        done = boxed_before(find_model_file(args.model))
+        done = set(Sources.beside(find_model_file(args.model)).boxed_images)
         if not (records := [each for each in records if content_digest(each["file_name"]) not in done]):
             raise UserError(f"Every image of {args.data} already has a person's boxes.")
     if not any(record["tags"] for record in records):

@@ -148,6 +148,7 @@ def write_labels(
             files, choose_folders(records), stems, records, labels, strict=True
         )
     ]
-    remember(output, {each.image: [(classes[label], box) for label, box, _ in each.boxes] for each in images})
+    named = ([(classes[label], box) for label, box, _ in boxes] for boxes in labels)
+    remember(output, zip((each.image for each in images), files, named, strict=True))
     for name, text in texts(images, classes):
         output.write_text(name, text, durable=False)

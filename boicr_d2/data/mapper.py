@@ -84,11 +84,7 @@ class DetectionMapper(Mapper):
     def given_boxes(self, record: Record) -> list[tuple[list[float], int, float]]:
         """Its `GivenBox`es of the model's classes, with their numbers."""
         boxes, indices = record.get("given_boxes", ()), self.class_indices
-        return [
-            (box, indices[label.casefold()], confidence)
-            for box, label, confidence in boxes
-            if label.casefold() in indices
-        ]
+        return [(box, indices[label], confidence) for box, label, confidence in boxes if label in indices]
 
     def seeds(self, record: Record, transforms: T.Transform, size: Size) -> Inputs:
         if not (self.is_train and (sure := [each for each in self.given_boxes(record) if each[2]])):

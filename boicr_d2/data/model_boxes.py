@@ -1,5 +1,6 @@
 """Remembering the boxes that a model wrote for correction, so that they do not come back as a person's."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,9 +18,9 @@ TOLERANCE = 1.01  # Pixels. Tools round corners, and differ by one on where VOC'
 type NamedBoxes = list[tuple[str, list[float]]]
 
 
-def remember(output: OutputFolder, boxes: dict[Path, NamedBoxes]) -> None:
-    """Beside the images, and in the cache too, for the tools that export to a folder of their own."""
-    memo = {content_digest(output.path / image): each for image, each in boxes.items()}
+def remember(output: OutputFolder, copies: Iterable[tuple[Path, Path, NamedBoxes]]) -> None:
+    """Each copy's original and boxes: beside the images, and in the cache, for tools that export to another folder."""
+    memo = {content_digest(output.path / copy): [content_digest(original), boxes] for copy, original, boxes in copies}
     output.write_text(MEMO, text := to_json(memo))
     with replacing(cache_root() / MEMOS / f"{digest(memo)}.json") as temporary:
         write_text(temporary, text)
@@ -33,18 +34,30 @@ def _same(first: NamedBoxes, second: NamedBoxes) -> bool:
     return bool(alike.any(0).all() and alike.any(1).all())
 
 
-def find_uncorrected(records: Iterable[Record], classes: list[str], place: Path) -> set[str]:
-    """The files whose boxes are still what a model wrote, and that nobody has marked as checked."""
-    folders = [place.resolve(), *place.resolve().parents]
-    files = [*(folder / MEMO for folder in folders), *(cache_root() / MEMOS).glob("*.json")]
-    written: dict[str, list[NamedBoxes]] = {}
-    for file in filter(Path.is_file, files):
-        with reading(file, "a record of a model's boxes"):
-            for image, boxes in read_json(file).items():
-                written.setdefault(image, []).append(boxes)
+def memos_beside(place: Path) -> list[Path]:
+    return [file for folder in (place.resolve(), *place.resolve().parents) if (file := folder / MEMO).is_file()]
 
-    def is_unchanged(record: Record) -> bool:
+
+class Memory:
+    """What was remembered of the images at `place`."""
+
+    def __init__(self, place: Path) -> None:
+        self._originals: dict[str, str] = {}
+        self._written: dict[str, list[NamedBoxes]] = defaultdict(list)
+        beside = memos_beside(place)
+        for file in (*beside, *(cache_root() / MEMOS).glob("*.json")):
+            with reading(file, "a record of a model's boxes"):
+                for image, (original, boxes) in read_json(file).items():
+                    self._originals[image] = original
+                    if boxes or file in beside:  # Elsewhere, a person too may have found nothing.
+                        self._written[image].append(boxes)
+
+    def original(self, record: Record) -> str | None:
+        """The digest of the image that this is a copy of. That of a turned photo has other bytes."""
+        return self._originals.get(content_digest(record["file_name"]))
+
+    def is_uncorrected(self, record: Record, classes: list[str]) -> bool:
         own = [(classes[box["category_id"]], true_corners(box)) for box in true_boxes(record)]
-        return any(_same(own, each) for each in written.get(content_digest(record["file_name"]), ()))
-
-    return {record["file_name"] for record in records if not record.get("checked") and is_unchanged(record)}
+        return not record.get("checked") and any(
+            _same(own, each) for each in self._written[content_digest(record["file_name"])]
+        )

@@ -11,7 +11,7 @@ from weak_d2.utils.errors import some_of
 
 from .metrics import Matches, average_precision
 
-RESAMPLES = 300
+RESAMPLES, FEWEST_TO_TRUST = 300, 10
 NEARLY_ALL = 0.9
 
 
@@ -48,9 +48,10 @@ class Estimate(NamedTuple):
         return cls(images, mean_ap(np.ones(images, int)), low, high)
 
     def __str__(self) -> str:
+        doubt = " On so few, even the interval is unsure." * (self.images < FEWEST_TO_TRUST)
         return (
             f"Box mAP is about {self.mean:.0f} (95% interval {self.low:.0f} to {self.high:.0f}), by cross-validation "
-            f"on the {self.images} images with a person's boxes. Its models learnt from less than this one did."
+            f"on the {self.images} images with a person's boxes.{doubt} Its models learnt from less than this one did."
         )
 
 
@@ -60,8 +61,12 @@ def describe_unteachable(records: list[Record], classes: list[str], boxed: set[s
     for index, record in enumerate(records):
         for tag in record["tags"]:
             images[classes[tag]].add(index)
-    everywhere = [name for name, on in images.items() if name not in boxed and len(on) >= NEARLY_ALL * len(records)]
-    rest = [name for name, on in images.items() if len(on) > 1 and name not in boxed and name not in everywhere]
+    everywhere = [
+        name for name, on in images.items() if name.casefold() not in boxed and len(on) >= NEARLY_ALL * len(records)
+    ]
+    rest = [
+        name for name, on in images.items() if len(on) > 1 and name.casefold() not in boxed and name not in everywhere
+    ]
     rest.sort(key=lambda name: len(images[name]))
     together = [
         f"{a} and {b}"

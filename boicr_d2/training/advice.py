@@ -5,6 +5,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
+from weak_d2.data.catalog import training_records
 from weak_d2.data.dataset import true_boxes
 from weak_d2.data.names import KEPT
 from weak_d2.evaluation.scores import Scores
@@ -20,7 +21,7 @@ UNUSED = "{0} has boxes, which were not learnt from. To use them, add --boxes {0
 
 
 def advise(estimate: dict[str, Any] | None, cfg: CfgNode, results: dict[str, Scores]) -> list[str]:
-    records = [*DatasetCatalog.get(name) for name in cfg.DATASETS.TRAIN]
+    records = training_records(cfg)
     if cfg.BOICR.TRAIN_ON_BOXES:
         return []
     boxed = {box.label for record in filter(is_boxed, records) for box in record["given_boxes"]}

@@ -1,37 +1,63 @@
 """From the arguments of `boicr train` to its stages' configs."""
 
+import logging
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
 from detectron2.config import CfgNode
-from detectron2.utils import comm
 
 from weak_d2.checkpoint.model_file import find_model_file, read_config
-from weak_d2.checkpoint.run_folder import SOURCES
 from weak_d2.cli.train import choose_data, configure, train
 from weak_d2.config.loading import read_own_settings
 from weak_d2.config.settings import apply_overrides, apply_settings
 from weak_d2.data.dataset import TRAINING_SPLITS, with_split
-from weak_d2.data.names import absolute_name, locate
+from weak_d2.data.names import absolute_name, locate, parse_name
 from weak_d2.engine.launch import launch
 from weak_d2.engine.method import Method
 from weak_d2.utils.errors import UserError
-from weak_d2.utils.files import to_json
-from weak_d2.utils.outputs import OutputFolder
 
 from ..compatibility import is_student
+from ..data.model_boxes import memos_beside
 from .advice import advise
-from .sources import earlier_sources
+from .sources import Sources
 from .stages import train_in_stages
 
+logger = logging.getLogger(__name__)
 
-def _student_config(teacher: CfgNode, args: Namespace, start: Path | None) -> CfgNode:
+
+def _boxes_to_learn(name: str) -> str:
+    """Data with splits keeps its test images out of training. Those of a folder from `label` only suit a format."""
+    if not memos_beside(parse_name(name).path) and (part := with_split(name, TRAINING_SPLITS)):
+        logger.info("Learning from the boxes of %s.", part)
+        name = part
+    return absolute_name(name)
+
+
+def _gather_sources(args: Namespace, start: Path | None) -> Sources:
+    """What the command gives, and for the rest what the earlier run had."""
+    earlier = Sources.beside(start).still_there() if start else Sources()
+    if start and not (earlier.data or earlier.boxes):
+        logger.info("What %s learnt from is not known, so the new model learns only from what is given.", start)
+    data, overrides = args.data, args.overrides
+    if data and len(overrides) % 2 and not locate(data) and data.isupper():  # A KEY, not DATA.
+        data, overrides = None, [data, *overrides]
+    given = [*map(_boxes_to_learn, args.boxes)]
+    config = args.config and (str(Path(args.config).absolute()) if Path(args.config).is_file() else args.config)
+    return Sources(
+        data=data or earlier.data,
+        val=args.val or earlier.val,
+        config=config or earlier.config,
+        boxes=(*(name for name in earlier.boxes if name not in given), *given),
+        overrides=(*earlier.overrides, *overrides),
+    )
+
+
+def _student_config(teacher: CfgNode, overrides: tuple[str, ...], start: Path | None) -> CfgNode:
     student = teacher.clone()
     apply_settings(student, read_own_settings(teacher.BOICR.STUDENT.CONFIG), teacher.BOICR.STUDENT.CONFIG)
-    apply_overrides(student, args.overrides)
-    student.DATASETS = teacher.DATASETS.clone()
-    student.OUTPUT_DIR, student.MODEL.WEIGHTS = teacher.OUTPUT_DIR, ""
+    apply_overrides(student, overrides)
+    student.DATASETS, student.OUTPUT_DIR, student.MODEL.WEIGHTS = teacher.DATASETS.clone(), teacher.OUTPUT_DIR, ""
     if not (student.INPUT.MAX_SIZE_TEST or student.DATASETS.TRAIN_BOXES):
         student.INPUT.MAX_SIZE_TEST = teacher.INPUT.MAX_SIZE_TEST
     if start:
@@ -44,35 +70,30 @@ def _student_config(teacher: CfgNode, args: Namespace, start: Path | None) -> Cf
     return student
 
 
-def _work(stages: partial[None], output: Path, sources: object) -> None:
-    stages()
-    if comm.is_main_process():
-        OutputFolder(output).write_text(SOURCES, to_json(sources) + "\n")
+def _train_alone(cfg: CfgNode, resume: bool, twice: bool, sources: Sources) -> None:
+    train(cfg, resume, keeps_protocol=False, scores_by_second_model=twice, advise=partial(advise, None))
+    sources.write(cfg)
 
 
 def run_train(method: Method, args: Namespace) -> int:
-    if args.data and len(args.overrides) % 2 and not locate(args.data) and args.data.isupper():  # A KEY, not DATA.
-        args.data, args.overrides = None, [args.data, *args.overrides]
     start = args.start and find_model_file(args.start)
-    data, earlier_boxes = earlier_sources(start) if start else (None, [])
-    data = args.data or data
-    given = [absolute_name(with_split(name, TRAINING_SPLITS) or name) for name in args.boxes]
-    boxes = [*(name for name in earlier_boxes if name not in given), *given]
-    if not (data or boxes):
-        raise UserError("Give DATA with tags, or --boxes, or both.")
+    sources = _gather_sources(args, start)
+    args.config, args.overrides = sources.config, sources.overrides
     cfg = configure(method, args)
-    boxes = [*cfg.DATASETS.TRAIN_BOXES, *boxes]
-    cfg.DATASETS.TRAIN_BOXES = tuple(boxes)
-    # Cross-validation on the boxes says more than held-out tags would.
-    twice = choose_data(method, cfg, data or boxes[0], args.val, may_hold_out=not boxes)
+    cfg.DATASETS.TRAIN_BOXES = boxes = (*cfg.DATASETS.TRAIN_BOXES, *sources.boxes)
+    if not (sources.data or boxes):
+        raise UserError("Give DATA with tags, or --boxes, or both.")
+    # Cross-validation on boxes says more than held-out tags would, and an earlier model may know any image.
+    twice = choose_data(method, cfg, sources.data or boxes[0], sources.val, may_hold_out=not (boxes or start))
+    if sources.data and (name := absolute_name(cfg.DATASETS.TRAIN[0])) in boxes:
+        cfg.DATASETS.TRAIN = (name,)
+    sources = sources._replace(
+        data=sources.data and absolute_name(sources.data), val=sources.val and absolute_name(sources.val)
+    )
     if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg):
-        keeps_threshold = "BOICR.KEEP_SCORE" in args.overrides
-        student = _student_config(cfg, args, start)
-        stages = partial(train_in_stages, cfg, student, str(start or ""), args.resume, twice, keeps_threshold)
+        student = _student_config(cfg, sources.overrides, start)
+        work = partial(train_in_stages, cfg, student, start, args.resume, twice, sources)
     else:
         cfg.MODEL.WEIGHTS = str(start or cfg.MODEL.WEIGHTS)
-        stages = partial(
-            train, cfg, args.resume, keeps_protocol=False, scores_by_second_model=twice, advise=partial(advise, None)
-        )
-    sources = {"data": data and absolute_name(data), "boxes": boxes}
-    return launch(partial(_work, stages, args.output, sources), on_gpu=cfg.MODEL.DEVICE != "cpu")
+        work = partial(_train_alone, cfg, args.resume, twice, sources)
+    return launch(work, on_gpu=cfg.MODEL.DEVICE != "cpu")

@@ -13,6 +13,7 @@ from detectron2.structures import BoxMode
 
 from weak_d2.data.dataset import Record
 from weak_d2.evaluation.scores import mean_of_known
+from weak_d2.modeling.vit import ALL_FROZEN
 from weak_d2.utils.digests import content_digest
 from weak_d2.utils.logs import quiet
 
@@ -28,6 +29,7 @@ FOLD_STEPS, FEWEST_FOLD_STEPS = 0.25, 200  # As a share of the student's steps, 
 
 def as_scored(record: Record, classes: list[str]) -> Record:
     """With the person's boxes as its true ones."""
+    classes = [name.casefold() for name in classes]
     boxes = [
         {
             "bbox": corners,
@@ -83,6 +85,7 @@ def cross_validate(cfg: CfgNode, boxed: list[Record], folder: Path) -> Validated
     steps = cfg.SOLVER.MAX_ITER
     cfg.SOLVER.MAX_ITER, cfg.SOLVER.WARMUP_ITERS = min(max(round(FOLD_STEPS * steps), FEWEST_FOLD_STEPS), steps), 0
     cfg.BOICR.STUDENT.VIEW_PATCHES = cfg.BOICR.STUDENT.VIEW_PATCHES * (count - 1) // count  # So the same views serve.
+    cfg.MODEL.BACKBONE.FREEZE_AT, cfg.BOICR.CACHE_FEATURES = ALL_FROZEN, True  # Their heads will share one backbone.
     cfg.MODEL.WEIGHTS = ""  # An earlier model may have learnt from these very boxes.
     for fold, part in enumerate(parts):
         logger.info("Cross-validation, %d of %d.", fold + 1, count)

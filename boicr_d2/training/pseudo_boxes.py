@@ -81,6 +81,6 @@ class Labeller(NamedTuple):
         confidences = (scores / 1.1).clip(max=1) ** 1.5
         kept = scores > LEAST_SCORE
         return [
-            GivenBox(rounded(b), name, round(float(c), 2))
+            GivenBox(rounded(b), name.casefold(), round(float(c), 2))
             for b, c in zip(own.boxes[kept], confidences[kept], strict=True)
         ]

@@ -19,7 +19,7 @@ from .checkpointer import list_checkpoints
 from .model_file import MODEL_FILE, StoredConfig
 
 INFERENCE, REPORT, LOG, METRICS = "inference", "report.html", "log.txt", "metrics.json"
-TEACHER, PSEUDO_BOXES, SOURCES = "teacher", "pseudo_boxes.json", "sources.json"  # Of a detector's earlier stages.
+SOURCES = "sources.json"  # A run that has earlier stages writes this first.
 _RECORD, _CONFIG = "run.json", "config.yaml"
 _RESULT = re.compile(r"scores\.json|answers\.json|comp3_det_.*\.txt")
 # Changing these does not change what is learnt.
@@ -75,7 +75,7 @@ class RunFolder:
         if resume and not begun:
             raise UserError(f"{self.path}: there is no run here to resume. Leave out --resume to start one.")
         never_saved = begun and not self.has_weights()
-        if not resume and not never_saved and not is_unused(self.path, INFERENCE, *self._stages_done()):
+        if not resume and not never_saved and not self._awaits_last_stage() and not is_unused(self.path, INFERENCE):
             raise self._in_use(begun)
         refuse_links(self.path / LOG, self.path / METRICS)
         self.adopt_format_1_files()
@@ -86,19 +86,17 @@ class RunFolder:
         mend = "Add --resume to go on with it, or choose" if can_go_on else "Choose"
         return UserError(f"{self.path} is already in use. {mend} another folder.")
 
-    def _stages_done(self) -> list[str]:
-        return [TEACHER, PSEUDO_BOXES] if OutputFolder(self.path).owns(PSEUDO_BOXES) else []
+    def _awaits_last_stage(self) -> bool:
+        return OutputFolder(self.path).owns(SOURCES) and self.read_record() is None and not self.has_weights()
 
-    def begin_stages(self, resume: bool) -> bool:
-        """`refuse_misuse` for a run with earlier stages. Returns whether the last one, the folder's own, has begun."""
-        own, output = self.read_record() is not None, OutputFolder(self.path)
-        earlier = RunFolder(self.path / TEACHER).read_record() or any(output.unfinished.glob(f"*/{_RECORD}"))
-        if not resume and (own or earlier or self._stages_done()):
+    def refuse_misuse_by_stages(self, resume: bool) -> bool:
+        """Returns whether the last stage, which is the folder's own run, has begun."""
+        begun = self.read_record() is not None
+        if not resume and (begun or self._awaits_last_stage()):
             raise self._in_use(can_go_on=True)
-        if not (own or earlier or self._stages_done()):
+        if not self._awaits_last_stage():
             self.refuse_misuse(resume)
-        output.require_writable([PSEUDO_BOXES, SOURCES])
-        return own
+        return begun
 
     def require_own_results(self) -> None:
         for file in (self.path / INFERENCE).rglob("*"):
@@ -125,7 +123,7 @@ class RunFolder:
         assert record
         if record.data_digest != data_digest:
             raise UserError(
-                f"{self.path} was trained on other images, tags or proposals. Start a new run in another folder."
+                f"{self.path} was trained on other images, tags, boxes or proposals. Start a new run in another folder."
             )
         stored = record.config.needed_settings(cfg) | upgraded
         if unknown := sorted(stored.keys() - settings.keys()):

@@ -40,7 +40,8 @@ class CommandLine:
         self.add_arguments(train, "overrides")
         train.add_argument("-o", "--output", metavar="RUN", type=Path, required=True, help="a new folder")
         train.add_argument("--val", metavar="DATA", help="default: DATA's own val or test split, or held-out images")
-        train.add_argument("--config", metavar="NAME_OR_FILE", default=default_config, help="default: %(default)s")
+        train.add_argument("--config", metavar="NAME_OR_FILE", help=f"default: {default_config}")
+        train.set_defaults(default_config=default_config)
         train.add_argument("--resume", action="store_true", help="go on with the run in RUN")
 
         self.verb("eval", "score a model", "model", "data", "overrides", "--json")

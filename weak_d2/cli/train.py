@@ -105,7 +105,7 @@ def _can_hold_out(method: Method, data: str, hold_out: HoldOut) -> bool:
 
 
 def configure(method: Method, args: Namespace) -> CfgNode:
-    cfg = load_config(method, args.config, args.overrides)
+    cfg = load_config(method, args.config or args.default_config, args.overrides)
     cfg.OUTPUT_DIR = str(args.output)
     if args.resume:
         continue_stored_run(cfg, args.overrides)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..utils.errors import UserError, counted, some_of
@@ -30,6 +31,10 @@ def _open_foreign(name: str) -> Dataset | None:
     if name not in DatasetCatalog:
         return None
     return entry.foreign if isinstance(entry := DatasetCatalog[name], _Entry) else open_registered(name)
+
+
+def training_records(cfg: CfgNode) -> list[Record]:
+    return [*DatasetCatalog.get(name) for name in cfg.DATASETS.TRAIN]
 
 
 def open_named(name: str) -> Dataset:

@@ -67,7 +67,9 @@ def review_tags(classes: list[str], records: list[Record], one_tag_per_image: bo
                 problems.append(f"{record['file_name']} needs exactly one class, but has {tags}.")
         return problems, notes
     boxed = {label for record in records for _, label, _ in record.get("given_boxes", ())}
-    everywhere = [name for index, name in enumerate(classes) if counts[index] == len(records) and name not in boxed]
+    everywhere = [
+        name for index, name in enumerate(classes) if counts[index] == len(records) and name.casefold() not in boxed
+    ]
     advice = (
         f"Every image is tagged {some_of(everywhere)}, so nothing shows what that is not. "
         "Add images without it, or give --boxes."

@@ -21,7 +21,7 @@ from helpers import (
     write,
     write_image,
 )
-from PIL import Image
+from PIL import ExifTags, Image
 from safetensors.torch import load_file
 
 from boicr_d2 import Detector
@@ -289,3 +289,45 @@ def test_a_views_box_holds_its_object_whichever_way_it_is_turned(tmp_path):
         np.testing.assert_allclose(box, [*places.amin(0), *places.amax(0) + 1], atol=1)
         shapes.add(bool(box[2] - box[0] > box[3] - box[1]))
     assert shapes == {True, False}
+
+
+def test_the_case_of_a_class_changes_nothing(toys, tmp_path):
+    command = toys / "tags.csv", "--boxes", some_boxes(toys, tmp_path / "few.json", range(5)), "-o"
+    assert train(*command, tmp_path / "plain") == 0
+    assert train(*command, tmp_path / "capitals", "WEAK.CLASSES", ["Ball", "CRATE", "star"]) == 0
+    assert weights(tmp_path / "plain").equal(weights(tmp_path / "capitals"))
+
+
+def test_a_turned_photo_and_its_corrected_copy_are_one_image(toys, runs, tmp_path):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    for name in ("a", "b"):
+        Image.open(write_image(tmp_path / f"{name}.png")).save(tmp_path / f"{name}.jpg", exif=exif)
+    tags = write(tmp_path / "tags.csv", "file,tags\na.jpg,ball\nb.jpg,star\n")
+    assert run_cli("boicr", "label", runs["boicr"], tags, "-o", tmp_path / "picked", "--pick", 1) == 0
+    correct(tmp_path / "picked/a.json", tick=True)
+    assert [*map(is_boxed, registered(tags, tmp_path / "picked")[1])] == [True, False]
+
+
+def test_all_of_a_corrected_yolo_folder_is_learnt_and_the_settings_last(toys, tmp_path):
+    assert train(toys / "tags.csv", "-o", tmp_path / "first", "INPUT.RANDOM_FLIP", "none") == 0
+    picked = tmp_path / "picked"
+    assert run_cli("boicr", "label", tmp_path / "first", toys / "tags.csv", "-o", picked, "--format", "yolo") == 0
+    assert any(picked.glob("labels/val/0*.txt"))
+    for file in picked.glob("labels/*/0*.txt"):
+        file.write_text("0 0.4 0.4 0.3 0.3\n")
+    assert run_cli("boicr", "train", "--boxes", picked, "--from", tmp_path / "first", "-o", tmp_path / "second") == 0
+    assert len(json.loads((tmp_path / "second/sources.json").read_text())["boxed_images"]) == 12
+    cfg = Detector.load(tmp_path / "second").cfg
+    assert (cfg.INPUT.RANDOM_FLIP, cfg.MODEL.TIMM.NAME) == ("none", "test_vit")
+
+
+def test_a_persons_empty_image_counts_though_a_model_found_nothing_in_it(toys, runs, tmp_path):
+    assert run_cli("boicr", "label", runs["boicr"], toys / "tags.csv", "-o", tmp_path / "labels") == 0
+    records = registered(toys / "tags.csv", toys / "boxes.json")[1]
+    assert not all(record["tags"] for record in records)
+    assert all(map(is_boxed, records))
+
+
+def test_a_setting_that_the_student_refuses_stops_the_run_before_it_begins(toys, tmp_path):
+    assert train(toys / "tags.csv", "-o", tmp_path / "run", "TEST.AUG.ENABLED", True) == 2
+    assert not (tmp_path / "run").exists()
