@@ -10,7 +10,7 @@ from .given_boxes import is_boxed
 
 SIDES = (224, 336, 448, 560, 784, 1120, 1568, 2240)  # Few, so that more boxes seldom void the cache.
 USUAL_SIDE = 560
-SMALLEST_OBJECT = 33  # Pixels: between two and three patches.
+SMALLEST_OBJECT = 26  # Pixels: about two patches.
 MOST_ENLARGEMENT = 1.75
 
 
