@@ -90,7 +90,7 @@ def run_train(method: Method, args: Namespace) -> int:
     sources = sources._replace(
         data=sources.data and absolute_name(sources.data), val=sources.val and absolute_name(sources.val)
     )
-    if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg):
+    if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg) and (boxes or cfg.BOICR.STUDENT.FROM_TAGS):
         student = _student_config(cfg, sources.overrides, start)
         work = partial(train_in_stages, cfg, student, start, args.resume, twice, sources)
     else:
