@@ -66,7 +66,9 @@ class Labeller(NamedTuple):
 
     def label(self, records: list[Record], classes: list[str], wanted: set[int]) -> dict[str, list[GivenBox]]:
         """Boxes for those of each image's tags that are `wanted`, under its digest."""
-        tagged = [each | {"tags": tags} for each in records if (tags := sorted(wanted.intersection(each["tags"])))]
+        tagged: list[Record] = [
+            each | {"tags": tags} for each in records if (tags := sorted(wanted.intersection(each["tags"])))
+        ]
         return {
             content_digest(record["file_name"]): [*self._boxes(*found, tag, classes[tag]) for tag in record["tags"]]
             for record, found in zip(tagged, detect(self.cfg, self.model, tagged, classes), strict=True)
