@@ -75,7 +75,7 @@ def test_search_repeats_and_is_cached_by_content_and_settings(toys, tmp_path):
     search = Search(make_cfg("boicr"))
     np.testing.assert_array_equal(search.cached(str(toys / "001.png")), search(toys / "001.png"))
     copy = str(shutil.copy(toys / "001.png", tmp_path / "copy.png"))
-    assert copy in search.cache
+    assert search.cache.has(copy)
     assert copy not in Search(make_cfg("boicr", settings={"BOICR.SEARCH_SIDE": 77})).cache
 
 
@@ -114,4 +114,4 @@ def test_a_resume_with_other_proposals_is_refused(data, tmp_path, capsys):
     train = ["train", data["boicr"], "-o", tmp_path / "run", "--config", TINY["boicr"]]
     assert run_cli("boicr", *train, "DATASETS.PROPOSAL_FILES_TRAIN", tmp_path / "p.pkl") == 0
     assert run_cli("boicr", *train, "--resume") == 2
-    assert "tags or proposals" in capsys.readouterr().err
+    assert "tags, boxes or proposals" in capsys.readouterr().err

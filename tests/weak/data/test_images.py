@@ -153,4 +153,4 @@ def test_the_cache_does_not_serve_a_changed_image(tmp_path):
     file, cache = write_image(tmp_path / "x.bmp"), ImageCache("features", str(tmp_path))
     cache.get(str(file), lambda: {"value": np.zeros(1)})
     write_image(file, colour="red")
-    assert str(file) not in cache
+    assert not cache.has(str(file))

@@ -142,7 +142,7 @@ def with_settings(run, path, settings):
         ({"MINE.WIDTH": 3}, "unknown config key MINE.WIDTH.*--import"),
         ({"BOICR.TEACHER": "Mine"}, "BOICR.TEACHER is 'Mine'.*--import"),
         ({"MODEL.ROI_HEADS.NAME": "Mine"}, "MODEL.ROI_HEADS.NAME is 'Mine'.*--import"),
-        ({"INPUT.MAX_SIZE_TEST": 10**6}, "INPUT.MAX_SIZE_TEST is 1000000, but must be from 1 to 4096"),
+        ({"INPUT.MAX_SIZE_TEST": 10**6}, "INPUT.MAX_SIZE_TEST is 1000000, but must be from 0 to 4096"),
         ({"TEST.AUG.MIN_SIZES": [500, 10**6]}, "TEST.AUG.MIN_SIZES is"),
     ],
 )

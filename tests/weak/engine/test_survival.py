@@ -122,7 +122,7 @@ def test_misuse_of_a_run_folder_is_refused_with_the_reason(runs, birds, tmp_path
     assert train(run, "--resume", "WEAK.GALLERY_SIZE", "0", "WEAK.REVIEW_TRAINING_TAGS", "True") == "fine"
     for file in (moved / "red-spot").iterdir():
         shutil.copy(birds / "blue-spot/000.png", file)
-    assert "other images, tags or proposals" in train(run, "--resume")
+    assert "other images, tags, boxes or proposals" in train(run, "--resume")
 
 
 def test_a_negative_seed_is_drawn_once_per_run(birds, tmp_path):
