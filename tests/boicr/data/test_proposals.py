@@ -76,7 +76,7 @@ def test_search_repeats_and_is_cached_by_content_and_settings(toys, tmp_path):
     np.testing.assert_array_equal(search.cached(str(toys / "001.png")), search(toys / "001.png"))
     copy = str(shutil.copy(toys / "001.png", tmp_path / "copy.png"))
     assert search.cache.has(copy)
-    assert copy not in Search(make_cfg("boicr", settings={"BOICR.SEARCH_SIDE": 77})).cache
+    assert not Search(make_cfg("boicr", settings={"BOICR.SEARCH_SIDE": 77})).cache.has(copy)
 
 
 def test_propose_reports_recall_and_writes_a_file_that_detectron2_reads(data, tmp_path, capsys):
