@@ -39,7 +39,7 @@ def measure(data: Path, name: str, work: Path, shares_cache: bool) -> list[Any]:
         start = time.perf_counter()
         subprocess.run(command, check=True, cwd=data, env=os.environ | {"WEAK_D2_CACHE": str(cache)})
         minutes, scores = (time.perf_counter() - start) / 60, read_scores(run, "val.json")
-        estimate = json.loads((run / PSEUDO_BOXES).read_bytes()).get("estimate") if name != "tags" else None
+        estimate = json.loads((run / PSEUDO_BOXES).read_bytes()).get("estimate")
         interval = estimate and "{mean:.0f} ({low:.0f} to {high:.0f})".format(**estimate)
         row.write_text(json.dumps([data.name, name, scores["mAP"], scores["AP75"], interval, minutes]))
     return json.loads(row.read_bytes())

@@ -86,8 +86,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
 
     boicr.STUDENT = student = CfgNode()
     student.CONFIG = ""  # The stage that `boicr train` runs after this one, such as boicr/student.
-    student.FROM_TAGS = False  # Run it without a person's boxes too. It then scores below its teacher on VOC.
-    student.IN_FEATURES = ["middle", "features"]  # Of one width.
+    student.IN_FEATURES = ["middle", "keys", "features"]  # Of one width.
     student.WIDTH = 96
     student.DROPOUT = 0.1
     student.TILE_PATCHES = 56  # The backbone takes a longer side in tiles.
@@ -95,6 +94,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
     student.VIEW_PATCHES = 200_000  # The backbone's work on rescaled views of a person's images, in all.
     student.TURNED_SHARE = 0.75  # Of those views, which lie any way up. With INPUT.RANDOM_FLIP none, no view is turned.
     student.PERSON_SHARE = 0.5  # Of the samples, where there are pseudo-boxes too.
+    student.FROM_EFFORT = 0.35  # With `--from`, the share of the usual steps and views.
     student.FOLDS = 3  # Of the cross-validation on a person's boxes; 0 for none.
 
     # Data whose boxes are a person's, and are learnt from. Those of DATASETS.TRAIN never are.

@@ -89,10 +89,7 @@ class StudentMapper(FeatureMapper):
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
         student = cfg.BOICR.STUDENT
-        shared = super().from_config(cfg, is_train)
-        if shared["cache_key"] and cfg.INPUT.MAX_SIZE_TEST > 14 * student.TILE_PATCHES:
-            shared["cache_key"] |= {"tiles": student.TILE_PATCHES, "maps": student.IN_FEATURES}
-        return shared | {
+        return super().from_config(cfg, is_train) | {
             "search": None,
             "crop": student.CROP_PATCHES,
             "view_patches": student.VIEW_PATCHES,
@@ -138,12 +135,15 @@ class StudentMapper(FeatureMapper):
         pixels = pil_to_tensor(image).flip([0] * (self.channel_step < 0) + [axis + 1 for axis in view.flipped_axes])
         return pixels.mT if view.is_transposed else pixels
 
+    def _key_of(self, view: View) -> list[Any]:
+        return [view, self.model.in_features, self.model.tile_patches]
+
     def _load_view(self, file: str, view: View) -> Arrays:
         def compute() -> Arrays:
             maps = self.compute_features(self._pixels(file, view))
             return {name: maps[name] for name in self.model.in_features}
 
-        return self.cache.get(file, compute, [view, self.model.in_features])
+        return self.cache.get(file, compute, self._key_of(view))
 
     def _views(self, boxed: list[Record]) -> list[tuple[str, View, Objects]]:
         """As many as `view_patches` pays for. An image's first ones stay the same when others join it."""
@@ -158,11 +158,13 @@ class StudentMapper(FeatureMapper):
 
     def missing(self, records: list[Record]) -> list[Callable[[], Arrays]]:
         share = self.views[comm.get_rank() :: comm.get_world_size()]
-        absent = [(file, view) for file, view, _ in share if not self.cache.has(file, [view, self.model.in_features])]
+        absent = [(file, view) for file, view, _ in share if not self.cache.has(file, self._key_of(view))]
         return super().missing(records) + [partial(self._load_view, *each) for each in absent]
 
     def prepare(self, model: Any, records: list[Record]) -> None:
         self.model = model
+        if self.cache_key and self.long_side > self.patch * model.tile_patches:  # Untiled, the teacher's entries serve.
+            self.cache_key = self.cache_key | {"tiles": model.tile_patches, "maps": model.in_features}
         if self.is_train and self.cache_key:
             boxed, others = [*filter(is_boxed, records)], [*filterfalse(is_boxed, records)]
             self.views = self._views(boxed)

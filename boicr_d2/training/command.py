@@ -1,6 +1,7 @@
 """From the arguments of `boicr train` to its stages' configs."""
 
 import logging
+import math
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,6 @@ from weak_d2.utils.errors import UserError
 
 from ..compatibility import is_student
 from ..data.model_boxes import memos_beside
-from ..modeling import Student
 from .advice import advise
 from .sources import Sources
 from .stages import train_in_stages
@@ -54,9 +54,19 @@ def _gather_sources(args: Namespace, start: Path | None) -> Sources:
     )
 
 
+def _shorten(cfg: CfgNode) -> None:
+    """Someone who has just corrected a few images is waiting."""
+    solver, student = cfg.SOLVER, cfg.BOICR.STUDENT
+    solver.EPOCHS *= student.FROM_EFFORT
+    solver.ITER_RANGE = tuple(math.ceil(steps * student.FROM_EFFORT) for steps in solver.ITER_RANGE)
+    student.VIEW_PATCHES = round(student.VIEW_PATCHES * student.FROM_EFFORT)
+
+
 def _student_config(teacher: CfgNode, overrides: tuple[str, ...], start: Path | None) -> CfgNode:
     student = teacher.clone()
     apply_settings(student, read_own_settings(teacher.BOICR.STUDENT.CONFIG), teacher.BOICR.STUDENT.CONFIG)
+    if start:
+        _shorten(student)
     apply_overrides(student, overrides)
     student.DATASETS, student.OUTPUT_DIR, student.MODEL.WEIGHTS = teacher.DATASETS.clone(), teacher.OUTPUT_DIR, ""
     if not (student.INPUT.MAX_SIZE_TEST or student.DATASETS.TRAIN_BOXES):
@@ -91,8 +101,7 @@ def run_train(method: Method, args: Namespace) -> int:
     sources = sources._replace(
         data=sources.data and absolute_name(sources.data), val=sources.val and absolute_name(sources.val)
     )
-    follows_student = start and read_config(start).settings["MODEL.META_ARCHITECTURE"] == Student.__name__
-    if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg) and (boxes or follows_student or cfg.BOICR.STUDENT.FROM_TAGS):
+    if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg):
         student = _student_config(cfg, sources.overrides, start)
         work = partial(train_in_stages, cfg, student, start, args.resume, twice, sources)
     else:

@@ -24,7 +24,7 @@ from ..modeling.student.head import MeanOfHeads
 from .pseudo_boxes import Labeller, detect, run_stage
 
 logger = logging.getLogger(__name__)
-FOLD_STEPS, FEWEST_FOLD_STEPS = 0.25, 200  # As a share of the student's steps, and as a number.
+FOLD_STEPS, FEWEST_FOLD_STEPS = 0.25, 100  # As a share of the student's steps, and as a number.
 
 
 def as_scored(record: Record, classes: list[str]) -> Record:
@@ -101,4 +101,4 @@ def cross_validate(cfg: CfgNode, boxed: list[Record], folder: Path) -> Validated
     unseen_found = [found[index][0] for index in range(len(boxed))]
     matches = Matches.of(concatenate(unseen_found), collect_truths(boxed))
     students = Labeller(cfg, model, matches.best_threshold() or cfg.BOICR.KEEP_SCORE)
-    return Validated(students, unseen_found, Estimate.of(matches, len(boxed)))
+    return Validated(students, unseen_found, Estimate.of(matches, len(boxed)).for_more_images(count / (count - 1)))

@@ -14,6 +14,7 @@ from weak_d2.checkpoint.run_folder import RunFolder
 from weak_d2.cli.train import train
 from weak_d2.data.catalog import training_records
 from weak_d2.data.dataset import Record
+from weak_d2.data.names import KEPT
 from weak_d2.engine.loading import check_config, load_model
 from weak_d2.engine.method import method_of
 from weak_d2.engine.training import complete_and_check
@@ -121,6 +122,8 @@ def train_in_stages(
         for cfg in (teacher, student):
             check_config(cfg)
         complete_and_check(planned := teacher.clone(), keeps_protocol=False)
+        if twice:  # It labels the held-out images, but the student that is scored on them must owe them nothing.
+            teacher.DATASETS.TRAIN, teacher.WEAK.CLASSES = (teacher.DATASETS.TRAIN[0] + KEPT,), planned.WEAK.CLASSES
         with resumable(output, None) if comm.is_main_process() else nullcontext(), quiet(*DATA_NOTES):
             sources.write(planned)
             content = Stages(planned, teacher, student, start).run(output.unfinished)

@@ -18,7 +18,7 @@ from ..selection import Selection
 from .head import DenseHead
 from .losses import dense_losses
 
-CANDIDATES = 1500  # The best points of an image go to NMS.
+CANDIDATES = 1000  # The best patches of an image go to NMS.
 TILE_MARGIN = 4  # Patches that a tile sees beyond its own part.
 
 
@@ -75,14 +75,14 @@ class Student(DetectionModel):
             boxes.gt_weights = torch.ones_like(boxes.gt_classes, dtype=torch.float32)
         output = self.head(features)
         with torch.autocast(self.device.type, enabled=False):
-            return dense_losses(output, boxes, self.head.stride)
+            return dense_losses(output, boxes, self.patch)
 
     def _score(self, features: Features) -> tuple[Tensor, Tensor]:
-        _, boxes, logits = self.head(features)
-        # Each class's best point stays, for `best`.
+        boxes, logits, *_ = self.head(features)
+        # Each class's best patch stays, for `best`.
         ranks = logits.amax(1).index_fill(0, logits.argmax(0), math.inf)
         rows = ranks.topk(min(CANDIDATES + logits.shape[1], len(ranks))).indices
-        return boxes[rows], logits[rows].sigmoid()
+        return boxes[rows] * self.patch, logits[rows].sigmoid()
 
     def detect(self, inputs: Inputs, features: Features) -> dict[str, Instances]:
         grid = features[self.in_features[0]].shape

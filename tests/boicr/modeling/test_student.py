@@ -8,9 +8,10 @@ from helpers import assert_near, random_boxes
 from boicr_d2.data.augmentation import Objects, Scene
 from boicr_d2.modeling import DenseHead, Selection, Student
 from boicr_d2.modeling.detection_model import DetectionModel
-from boicr_d2.modeling.student.grouping import Grouping, cell_centres
+from boicr_d2.modeling.student import masks
 from boicr_d2.modeling.student.head import DenseOutput
-from boicr_d2.modeling.student.losses import dense_losses
+from boicr_d2.modeling.student.losses import dense_losses, shadow_loss
+from boicr_d2.modeling.student.masks import PatchMasks, cell_centres
 from boicr_d2.modeling.tiles import WithTiles, windows
 from weak_d2.engine.muon import Muon
 
@@ -24,10 +25,11 @@ def instances(boxes, classes, weights):
 
 
 def gradients(targets):
-    points = cell_centres(10, 10, torch.zeros(1)).flatten(0, 1) * 7
-    boxes = torch.cat([points - 9, points + 9], 1).requires_grad_()
+    points = cell_centres(10, 10, torch.zeros(1))
+    boxes = torch.cat([points - 1.3, points + 1.3], 1).requires_grad_()
     logits = torch.full((100, 2), -3.0, requires_grad=True)
-    sum(dense_losses(DenseOutput(points, boxes, logits), targets, 7).values()).backward()
+    output = DenseOutput(boxes, logits, boxes, torch.zeros(100, 10), torch.zeros(100, 10))
+    sum(dense_losses(output, targets, 7).values()).backward()
     return boxes.grad.abs().sum(1).view(10, 10), logits.grad.view(10, 10, 2)
 
 
@@ -60,16 +62,29 @@ def test_a_small_box_keeps_its_points_inside_a_large_one():
 
 
 @torch.no_grad()
-def test_a_group_of_like_patches_gives_its_box():
-    grouping, patches = Grouping(2), torch.zeros(12, 16, 2)
-    patches[..., 1] = 1
-    patches[2:6, 3:11] = torch.tensor([1.0, 0])
-    grouping.project.weight.zero_()[:2] = torch.eye(2)
-    grouping.project.bias.zero_()[32] = 100  # The widest reach.
-    grouping.log_sharpness += 0.3
-    offsets, log_sides = grouping(patches)[1]
-    assert_near((offsets + cell_centres(12, 16, patches))[3, 5], [7, 4], 0.02)
-    assert_near(log_sides[3, 5].exp(), [8, 4], 0.02)
+def test_a_mask_of_like_patches_gives_their_box_whatever_their_shape():
+    layer, tokens = PatchMasks(4, 2), torch.zeros(12, 16, 2)
+    tokens[..., 1] = 1
+    tokens[2:6, 3] = tokens[5, 3:11] = torch.tensor([1.0, 0])
+    for weight in layer.parameters():
+        weight.zero_()
+    layer.from_tokens.weight[:2] = torch.eye(2)
+    layer.log_sharpness += 0.6
+    extents = layer(torch.zeros(12, 16, 4), tokens)[1].extents
+    assert_near(extents.corners()[5 * 16 + 6], [3, 2, 11, 6], 0.02)
+
+
+def test_masks_are_the_same_when_memory_holds_only_some(monkeypatch):
+    layer, maps = PatchMasks(8, 6), (torch.randn(9, 7, 8), torch.randn(9, 7, 6))
+    whole = layer(*maps)[0]
+    monkeypatch.setattr(masks, "MOST_PAIRS", 500)
+    assert_near(layer(*maps)[0], whole)
+
+
+def test_a_shadow_is_taught_the_share_of_each_cell_that_its_box_covers():
+    logits = torch.zeros(1, 5, requires_grad=True)
+    shadow_loss(logits, torch.tensor([[1.5, 3.0]])).backward()
+    assert logits.grad.sign().tolist() == [[1, 0, -1, 1, 1]]
 
 
 class Pooling(torch.nn.AvgPool2d):

@@ -35,7 +35,6 @@ from weak_d2 import UserError, register_data
 from weak_d2.engine.train_loop import AccumulatingTrainer
 
 QUICK = "--config", TINY_LAPTOP["boicr"], "BOICR.STUDENT.VIEW_PATCHES", 300, "INPUT.MAX_SIZE_TEST", 128
-FROM_TAGS = "BOICR.STUDENT.FROM_TAGS", True
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +85,8 @@ def test_training_sees_a_true_box_only_through_the_option(toys, tmp_path, capsys
 
 def test_a_run_without_boxes_says_that_they_are_unmeasured_or_unused(toys, tmp_path, capsys):
     assert train(toys / "tags.csv", "-o", tmp_path / "tags") == 0
-    assert Detector.load(tmp_path / "tags").cfg.MODEL.META_ARCHITECTURE == "BoostedOICR"
+    assert Detector.load(tmp_path / "tags").cfg.MODEL.META_ARCHITECTURE == "Student"
+    assert "tags.csv#kept" in (tmp_path / "tags/teacher/config.yaml").read_text()
     assert "boxes are unmeasured" in capsys.readouterr().err.splitlines()[-1]
     assert "boxes are unmeasured" in (tmp_path / "tags/report.html").read_text().partition("<h2>")[0]
     assert train(toys / "boxes.json", "-o", tmp_path / "boxes") == 0
@@ -209,7 +209,7 @@ def test_the_loop_of_corrections(toys, tmp_path, monkeypatch):
 
 
 def test_an_earlier_model_takes_new_images_and_a_new_class(toys, tmp_path):
-    assert train(toys / "tags.csv", "-o", tmp_path / "first", *FROM_TAGS) == 0
+    assert train(toys / "tags.csv", "-o", tmp_path / "first") == 0
     more = shutil.copytree(toys, tmp_path / "more")
     write_image(more / "kite.png")
     write(more / "tags.csv", (toys / "tags.csv").read_text() + "kite.png,kite\n")
@@ -266,6 +266,11 @@ def test_the_interval_holds_the_estimate_and_narrows_with_more_images():
     few, many = estimate(10), estimate(400)
     assert few.low < many.low < many.mean < many.high < few.high
     assert many.mean == pytest.approx(25, abs=1)
+
+
+def test_more_images_raise_the_estimate_but_neither_its_floor_nor_a_hopeless_one():
+    assert Estimate(9, 50, 40, 100).for_more_images(1.5) == (9, 60, 40, 100)
+    assert Estimate(9, 0, 0, 0).for_more_images(1.5) == (9, 0, 0, 0)
 
 
 def test_classes_that_tags_cannot_teach_are_named():
@@ -331,5 +336,5 @@ def test_a_persons_empty_image_counts_though_a_model_found_nothing_in_it(toys, r
 
 
 def test_a_setting_that_the_student_refuses_stops_the_run_before_it_begins(toys, tmp_path):
-    assert train(toys / "tags.csv", "-o", tmp_path / "run", "TEST.AUG.ENABLED", True, *FROM_TAGS) == 2
+    assert train(toys / "tags.csv", "-o", tmp_path / "run", "TEST.AUG.ENABLED", True) == 2
     assert not (tmp_path / "run").exists()
