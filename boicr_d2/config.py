@@ -94,7 +94,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
     student.VIEW_PATCHES = 200_000  # The backbone's work on rescaled views of a person's images, in all.
     student.TURNED_SHARE = 0.75  # Of those views, which lie any way up. With INPUT.RANDOM_FLIP none, no view is turned.
     student.PERSON_SHARE = 0.5  # Of the samples, where there are pseudo-boxes too.
-    student.FROM_EFFORT = 0.35  # With `--from`, the share of the usual steps and views.
+    student.SHORT_SHARE = 0.35  # Of the usual steps and views, with `--from` or without a person's boxes.
     student.FOLDS = 3  # Of the cross-validation on a person's boxes; 0 for none.
 
     # Data whose boxes are a person's, and are learnt from. Those of DATASETS.TRAIN never are.

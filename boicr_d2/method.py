@@ -54,6 +54,9 @@ class Boicr(Method):
     def build_evaluator(self, cfg: CfgNode, dataset_name: str, output_dir: Path | None = None) -> DetectionEvaluator:
         return DetectionEvaluator(dataset_name, output_dir, Keep.from_config(cfg))
 
+    def images_train_apart(self, cfg: CfgNode) -> bool:
+        return cfg.BOICR.CACHE_FEATURES
+
     def amend_training_data(self, cfg: CfgNode, datasets: list[Dataset]) -> list[Dataset]:
         if datasets and cfg.DATASETS.TRAIN_BOXES:
             datasets = add_persons_boxes(datasets, cfg.DATASETS.TRAIN_BOXES)

@@ -3,11 +3,22 @@
 import pytest
 import torch
 from detectron2.engine import CallbackHook, DefaultTrainer
-from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, method_object, shrunk, wrapped
+from helpers import (
+    TINY_LAPTOP,
+    assert_near,
+    losses_of,
+    make_cfg,
+    make_inputs,
+    make_model,
+    method_object,
+    shrunk,
+    wrapped,
+)
 
 from weak_d2.config.loading import CONFIG_FOLDER, read_config_file
 from weak_d2.engine.loading import check_config
 from weak_d2.engine.trainer import Trainer
+from weak_d2.utils import parallel
 
 CONFIGS = sorted(str(path.relative_to(CONFIG_FOLDER).with_suffix("")) for path in CONFIG_FOLDER.rglob("*.yaml"))
 
@@ -49,6 +60,33 @@ def test_accumulation_gives_the_gradient_of_one_batch(method, data, tmp_path, pe
         return torch.cat(seen)
 
     assert_near(gradient(per_pass), gradient(0))
+
+
+@pytest.mark.parametrize("config", [TINY_LAPTOP["boicr"], "boicr/student"])
+def test_a_thread_for_each_image_gives_the_batchs_gradient_and_repeats(config, toys, tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "worker_count", lambda: 4)
+    monkeypatch.setattr(parallel, "_take_threads", lambda count: None)
+
+    def gradient(name, dropout):
+        settings = shrunk("boicr/student") | {"MODEL.TIMM.NAME": "test_vit", "WEAK.PRECISION": "float32"}
+        settings |= {"SOLVER.IMS_PER_BATCH": 4, "SOLVER.MAX_ITER": 1, "OUTPUT_DIR": tmp_path / name, "SEED": 1}
+        settings |= {"WEAK.IMAGE_PER_THREAD": name != "plain"}
+        cfg = make_cfg(
+            "boicr",
+            toys / "boxes.json",
+            settings | {"BOICR.DROPOUT": dropout, "BOICR.STUDENT.DROPOUT": dropout},
+            config,
+        )
+        torch.manual_seed(0)
+        trainer, seen = Trainer(cfg, make_model(cfg)), []
+        weights = [weight for weight in trainer.model.parameters() if weight.requires_grad]
+        trainer.register_hooks([CallbackHook(after_step=lambda _: seen.extend(w.grad.flatten() for w in weights))])
+        trainer.train()
+        return torch.cat(seen)
+
+    assert_near(without_dropout := gradient("threads", 0), gradient("plain", 0))
+    assert torch.equal(with_dropout := gradient("once", 0.5), gradient("again", 0.5))
+    assert not torch.allclose(with_dropout, without_dropout)
 
 
 def test_an_unmodified_default_trainer_trains_the_model(method, data, tmp_path):

@@ -55,17 +55,17 @@ def _gather_sources(args: Namespace, start: Path | None) -> Sources:
 
 
 def _shorten(cfg: CfgNode) -> None:
-    """Someone who has just corrected a few images is waiting."""
     solver, student = cfg.SOLVER, cfg.BOICR.STUDENT
-    solver.EPOCHS *= student.FROM_EFFORT
-    solver.ITER_RANGE = tuple(math.ceil(steps * student.FROM_EFFORT) for steps in solver.ITER_RANGE)
-    student.VIEW_PATCHES = round(student.VIEW_PATCHES * student.FROM_EFFORT)
+    solver.EPOCHS *= student.SHORT_SHARE
+    solver.ITER_RANGE = tuple(math.ceil(steps * student.SHORT_SHARE) for steps in solver.ITER_RANGE)
+    student.VIEW_PATCHES = round(student.VIEW_PATCHES * student.SHORT_SHARE)
 
 
 def _student_config(teacher: CfgNode, overrides: tuple[str, ...], start: Path | None) -> CfgNode:
     student = teacher.clone()
     apply_settings(student, read_own_settings(teacher.BOICR.STUDENT.CONFIG), teacher.BOICR.STUDENT.CONFIG)
-    if start:
+    # Someone who has just corrected a few images is waiting; and given long, it learns a teacher's mistakes.
+    if start or not teacher.DATASETS.TRAIN_BOXES:
         _shorten(student)
     apply_overrides(student, overrides)
     student.DATASETS, student.OUTPUT_DIR, student.MODEL.WEIGHTS = teacher.DATASETS.clone(), teacher.OUTPUT_DIR, ""

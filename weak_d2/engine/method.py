@@ -42,6 +42,10 @@ class Method(ABC):
         """Whether the model is a stock one, which a stock mapper can hand tags only as the classes of boxes."""
         return False
 
+    def images_train_apart(self, cfg: CfgNode) -> bool:
+        """Whether the images of a batch share nothing but the weights, so that each may have a thread."""
+        return False
+
     def amend_training_data(self, cfg: CfgNode, datasets: list[Dataset]) -> list[Dataset]:
         """Those of `DATASETS.TRAIN`, with whatever else the method learns from."""
         return datasets

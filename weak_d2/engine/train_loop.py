@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
@@ -14,12 +15,15 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from ..data.mapper import Inputs
+from ..ops.dropout import own_generator
 from ..utils.errors import UserError
+from ..utils.parallel import worker_pool
 from ..utils.runtime import Runtime
 from ..utils.seeds import derive_seed
 from .solver import Clip
 
 LOG_PERIOD = 20
+type Losses = dict[str, Tensor]
 
 
 class AccumulatingTrainer(TrainerBase):
@@ -36,31 +40,57 @@ class AccumulatingTrainer(TrainerBase):
         images_per_pass: int,
         clip: Clip | None,
         seed: int,
+        images_train_apart: bool = False,
     ) -> None:
         super().__init__()
         self.model, self.data_loader, self.optimizer = model, data_loader, optimizer
         self.runtime, self.images_per_pass, self.clip, self.seed = runtime, images_per_pass, clip, seed
         devices = None if runtime.device == "cpu" else [comm.get_local_rank()]
         self._forward = create_ddp_model(wrapper.train(), device_ids=devices, broadcast_buffers=False)
-        self.unread_losses: list[dict[str, Tensor]] = []
+        self.unread_losses: list[Losses] = []
+        self.image_per_thread = images_train_apart and runtime.image_per_thread and comm.get_world_size() == 1
+        self._pool: Executor | None = None
 
     @cached_property
     def batches(self) -> Iterator[list[Inputs]]:
         return iter(self.data_loader)
 
-    def run_step(self) -> None:
-        batch = next(self.batches)
-        torch.manual_seed(derive_seed(self.seed, "step", self.iter, comm.get_rank()))
-        size = self.images_per_pass or len(batch)
-        totals: dict[str, Any] = {}
-        self.optimizer.zero_grad()
+    def _accumulate(self, batch: list[Inputs], size: int) -> Iterator[Losses]:
         for start in range(0, len(batch), size):
             images = batch[start : start + size]
             more_to_come = start + size < len(batch)
             with self._forward.no_sync() if more_to_come and comm.get_world_size() > 1 else nullcontext():
-                with self.runtime.autocast():
-                    losses = {name: loss * (len(images) / len(batch)) for name, loss in self._forward(images).items()}
+                losses = self._losses(images, len(batch))
                 torch.autograd.backward(list(losses.values()))
+            yield losses
+
+    def _accumulate_from_threads(self, batch: list[Inputs], size: int) -> Iterator[Losses]:
+        """A small model's operators are too short to share among threads."""
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+
+        def learn(inputs: Inputs, seed: int) -> tuple[Losses, tuple[Tensor | None, ...]]:
+            with own_generator.set(torch.Generator().manual_seed(seed)):
+                losses = self._losses([inputs], len(batch))
+            return losses, torch.autograd.grad(list(losses.values()), weights, allow_unused=True)
+
+        self._pool = self._pool or worker_pool(size)
+        for losses, gradients in self._pool.map(learn, batch, torch.randint(2**62, [len(batch)]).tolist()):
+            for weight, gradient in zip(weights, gradients, strict=True):
+                if gradient is not None:
+                    weight.grad = (torch.zeros_like(weight) if weight.grad is None else weight.grad).add_(gradient)
+            yield losses
+
+    def _losses(self, images: list[Inputs], batch_size: int) -> Losses:
+        with self.runtime.autocast():
+            return {name: loss * (len(images) / batch_size) for name, loss in self._forward(images).items()}
+
+    def run_step(self) -> None:
+        batch = next(self.batches)
+        torch.manual_seed(derive_seed(self.seed, "step", self.iter, comm.get_rank()))
+        totals: dict[str, Any] = {}
+        self.optimizer.zero_grad()
+        accumulate = self._accumulate_from_threads if self.image_per_thread else self._accumulate
+        for losses in accumulate(batch, self.images_per_pass or len(batch)):
             totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
         if self.clip:
             self.clip(self.model.parameters())

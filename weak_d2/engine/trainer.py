@@ -68,6 +68,7 @@ class Trainer(DefaultTrainer):
             images_per_pass=cfg.SOLVER.IMS_PER_PASS,
             clip=solver.build_clip(cfg),
             seed=cfg.SEED,
+            images_train_apart=method.images_train_apart(cfg),
         )
         try:
             self.scheduler = self.build_lr_scheduler(cfg, optimizer)

@@ -29,9 +29,9 @@ def worker_count() -> int:
     return min(torch.get_num_threads(), MAX_WORKERS)
 
 
-def worker_pool() -> ThreadPoolExecutor:
+def worker_pool(most: int = MAX_WORKERS) -> ThreadPoolExecutor:
     """Workers that share out the calling thread's cores."""
-    workers = worker_count()
+    workers = min(worker_count(), most)
     return ThreadPoolExecutor(workers, initializer=_take_threads, initargs=(torch.get_num_threads() // workers,))
 
 

@@ -9,6 +9,8 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
+from weak_d2.ops.dropout import Dropout
+
 from ..patches import normalised_patches, patch_shape
 from .masks import PatchMasks, quiet
 
@@ -54,7 +56,7 @@ class DenseHead(nn.Module):
     ) -> None:
         super().__init__()
         self.in_features, self.patch = [*in_features], patches.stride
-        self.project = nn.Sequential(nn.Linear(patches.channels, width), nn.LayerNorm(width), nn.Dropout(dropout))
+        self.project = nn.Sequential(nn.Linear(patches.channels, width), nn.LayerNorm(width), Dropout(dropout))
         self.unet, self.norm, self.masks = UNet(width), nn.LayerNorm(width), PatchMasks(width, patches.channels)
         self.classes = quiet(nn.Linear(width, num_classes), PRIOR_LOGIT)
         # A short way from the tokens to the classes, which few boxes can teach.
