@@ -9,6 +9,7 @@ from PIL import Image
 from torch import nn
 
 from ..data.images import ImageSource, is_image_source, read_image
+from ..data.mapper import Inputs
 from ..utils.errors import UserError
 from .inference import Inference
 from .loading import load_model
@@ -64,13 +65,19 @@ class Predictor:
         prediction = self._predict(source)
         return prediction, self.method.draw(self.cfg, read_image(source, side)[0], prediction)
 
+    def draw_scored(self, file: str, side: int) -> Image.Image:
+        """The picture for an image of a data set, from what scoring it left in the cache."""
+        return self.method.draw(self.cfg, read_image(file, side)[0], self._describe(self._mapper({"file_name": file})))
+
+    def _describe(self, inputs: Inputs) -> Prediction:
+        (output,) = self.inference([inputs])
+        width, height = inputs["width"], inputs["height"]
+        return {"width": width, "height": height} | self.method.describe(self.cfg, output, width, height)
+
     def _predict(self, source: ImageSource) -> Prediction:
         if not is_image_source(source):
             raise UserError(
                 f"An image is a path, a file's bytes, a PIL image, an array or a tensor, not {type(source).__name__}."
             )
-        inputs = self._mapper.map_image(source, {})
-        (output,) = self.inference([inputs])
         file = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        width, height = inputs["width"], inputs["height"]
-        return {"file": file, "width": width, "height": height} | self.method.describe(self.cfg, output, width, height)
+        return {"file": file} | self._describe(self._mapper.map_image(source, {}))

@@ -24,7 +24,7 @@ def _data_url(kind: str, content: bytes) -> str:
 
 
 def _picture(predictor: Predictor, file: str) -> str:
-    predictor.draw(file, PICTURE_SIDE)[1].save(content := io.BytesIO(), "JPEG", quality=80)
+    predictor.draw_scored(file, PICTURE_SIDE).save(content := io.BytesIO(), "JPEG", quality=80)
     return _data_url("jpeg", content.getvalue())
 
 
