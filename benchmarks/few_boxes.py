@@ -66,7 +66,7 @@ class Benchmark:
         start = time.perf_counter()
         self._boicr("train", "--val", "val.json", "-o", run, *arguments)
         minutes, scores = (time.perf_counter() - start) / 60, read_scores(run, "val.json")
-        estimate = json.loads((run / PSEUDO_BOXES).read_bytes()).get("estimate")
+        estimate = json.loads((run / PSEUDO_BOXES).read_bytes()).get("estimate") if name != "tags" else None
         interval = estimate and "{mean:.0f} ({low:.0f} to {high:.0f})".format(**estimate)
         return {"mAP": scores["mAP"], "AP75": scores["AP75"], "Minutes": minutes, "Estimate": interval}
 

@@ -86,6 +86,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
 
     boicr.STUDENT = student = CfgNode()
     student.CONFIG = ""  # The stage that `boicr train` runs after this one, such as boicr/student.
+    student.FROM_TAGS = False  # Run it without a person's boxes too. It then scores below its teacher on VOC.
     student.IN_FEATURES = ["middle", "keys", "features"]  # Of one width.
     student.WIDTH = 96
     student.DROPOUT = 0.1

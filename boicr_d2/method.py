@@ -55,7 +55,8 @@ class Boicr(Method):
         return DetectionEvaluator(dataset_name, output_dir, Keep.from_config(cfg))
 
     def images_train_apart(self, cfg: CfgNode) -> bool:
-        return cfg.BOICR.CACHE_FEATURES
+        """A teacher's dropout draws from torch's one generator, as the runs of format 1 need when they resume."""
+        return cfg.BOICR.CACHE_FEATURES and compatibility.is_student(cfg)
 
     def amend_training_data(self, cfg: CfgNode, datasets: list[Dataset]) -> list[Dataset]:
         if datasets and cfg.DATASETS.TRAIN_BOXES:

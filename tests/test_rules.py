@@ -4,7 +4,6 @@ import pytest
 import torch
 from detectron2.engine import CallbackHook, DefaultTrainer
 from helpers import (
-    TINY_LAPTOP,
     assert_near,
     losses_of,
     make_cfg,
@@ -62,22 +61,15 @@ def test_accumulation_gives_the_gradient_of_one_batch(method, data, tmp_path, pe
     assert_near(gradient(per_pass), gradient(0))
 
 
-@pytest.mark.parametrize("config", [TINY_LAPTOP["boicr"], "boicr/student"])
-def test_a_thread_for_each_image_gives_the_batchs_gradient_and_repeats(config, toys, tmp_path, monkeypatch):
+def test_a_thread_for_each_image_gives_the_batchs_gradient_and_repeats(toys, tmp_path, monkeypatch):
     monkeypatch.setattr(parallel, "worker_count", lambda: 4)
     monkeypatch.setattr(parallel, "_take_threads", lambda count: None)
 
     def gradient(name, dropout):
         settings = shrunk("boicr/student") | {"MODEL.TIMM.NAME": "test_vit", "WEAK.PRECISION": "float32"}
         settings |= {"SOLVER.IMS_PER_BATCH": 4, "SOLVER.MAX_ITER": 1, "OUTPUT_DIR": tmp_path / name, "SEED": 1}
-        settings |= {"WEAK.IMAGE_PER_THREAD": name != "plain"}
-        cfg = make_cfg(
-            "boicr",
-            toys / "boxes.json",
-            settings | {"BOICR.DROPOUT": dropout, "BOICR.STUDENT.DROPOUT": dropout},
-            config,
-        )
-        torch.manual_seed(0)
+        settings |= {"WEAK.IMAGE_PER_THREAD": name != "plain", "BOICR.STUDENT.DROPOUT": dropout}
+        cfg = make_cfg("boicr", toys / "boxes.json", settings, "boicr/student")
         trainer, seen = Trainer(cfg, make_model(cfg)), []
         weights = [weight for weight in trainer.model.parameters() if weight.requires_grad]
         trainer.register_hooks([CallbackHook(after_step=lambda _: seen.extend(w.grad.flatten() for w in weights))])

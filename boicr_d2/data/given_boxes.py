@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from weak_d2.data.catalog import open_named, raise_problems
 from weak_d2.data.dataset import Dataset, Record, true_boxes, true_corners
-from weak_d2.data.names import parse_name
+from weak_d2.data.names import KEPT, parse_name
 from weak_d2.data.stock import REGISTERED, is_ignored
 from weak_d2.utils.digests import content_digest
 from weak_d2.utils.errors import UserError, counted, reading, some_of
@@ -96,9 +96,14 @@ def add_persons_boxes(datasets: list[Dataset], names: Sequence[str]) -> list[Dat
 
 
 def add_pseudo_boxes(datasets: list[Dataset], file: Path) -> list[Dataset]:
-    """The file has a list of `GivenBox`es under each image's digest. Only those of tags without boxes are taken."""
+    """The file has a list of `GivenBox`es under each image's digest. Only those of tags without boxes are taken.
+
+    It may have other ones for `DATA#kept`.
+    """
     with reading(file, "pseudo-boxes"):
-        found = {key: [GivenBox(*box) for box in boxes] for key, boxes in read_json(file)["images"].items()}
+        content = read_json(file)
+        images = content[KEPT if KEPT in content and datasets[0].name.endswith(KEPT) else "images"]
+        found = {key: [GivenBox(*box) for box in boxes] for key, boxes in images.items()}
 
     def with_boxes(record: Record, classes: list[str]) -> Record:
         given, wanted = record.get("given_boxes", []), tags_without_boxes(record, classes)

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torchvision.ops import RoIPool
 
 from weak_d2.modeling.timm_models import create_timm_model
-from weak_d2.ops.dropout import Dropout
 from weak_d2.ops.roi_pool import snap_to_grid
 from weak_d2.utils.choices import choose
 from weak_d2.utils.errors import UserError
@@ -108,7 +107,7 @@ class ContextBoxFeatures(BoxFeatures):
     ) -> None:
         super().__init__()
         self.stride, self.bins, self.width, self.strip_share = patches.stride, bins, width, strip_share
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.projection = nn.Linear(patches.channels, channels)
         self.hidden = nn.Linear((bins**2 + 4) * channels, width)
         self.from_geometry = nn.Linear(6, width)

@@ -20,6 +20,7 @@ from weak_d2.utils.errors import UserError
 
 from ..compatibility import is_student
 from ..data.model_boxes import memos_beside
+from ..modeling import Student
 from .advice import advise
 from .sources import Sources
 from .stages import train_in_stages
@@ -101,7 +102,8 @@ def run_train(method: Method, args: Namespace) -> int:
     sources = sources._replace(
         data=sources.data and absolute_name(sources.data), val=sources.val and absolute_name(sources.val)
     )
-    if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg):
+    follows_student = start and read_config(start).settings["MODEL.META_ARCHITECTURE"] == Student.__name__
+    if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg) and (boxes or follows_student or cfg.BOICR.STUDENT.FROM_TAGS):
         student = _student_config(cfg, sources.overrides, start)
         work = partial(train_in_stages, cfg, student, start, args.resume, twice, sources)
     else:

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from weak_d2.checkpoint.run_folder import RunFolder
-from weak_d2.cli.train import train
+from weak_d2.cli.train import SCORED_RUN, train
 from weak_d2.data.catalog import training_records
 from weak_d2.data.dataset import Record
 from weak_d2.data.names import KEPT
@@ -42,6 +42,7 @@ class Stages:
     """All that comes before the student. `planned` is the teacher's config, completed, with its data registered."""
 
     def __init__(self, planned: CfgNode, teacher: CfgNode, student: CfgNode, start: Path | None) -> None:
+        self.folder = Path(student.OUTPUT_DIR, TEACHER)
         self.teacher, self.student, self.start, self.classes = teacher, student, start, planned.WEAK.CLASSES
         records = training_records(planned)
         self.boxed = [as_scored(record, self.classes) for record in records if is_boxed(record)]
@@ -96,7 +97,7 @@ class Stages:
         if any(record["annotations"] for record in seeding):
             cfg.DATASETS.TRAIN_BOXES = (register_boxes("the boxes that seed the teacher", seeding, self.classes),)
             cfg.WEAK.CLASSES = self.classes
-        trainer = run_stage(cfg, Path(self.student.OUTPUT_DIR, TEACHER))
+        trainer = run_stage(cfg, self.folder)
         return Labeller(trainer.cfg, trainer.model, cfg.BOICR.KEEP_SCORE)
 
     def _leads(self, rival: Labeller, validated: Validated, trial: list[int]) -> bool:
@@ -111,6 +112,16 @@ class Stages:
         return own > theirs + LEAD
 
 
+def _label_without_held_out(teacher: CfgNode, student: CfgNode, classes: list[str], work: Path) -> dict[str, Any]:
+    """For the student that is scored on the held-out images, which must owe them nothing."""
+    teacher = teacher.clone()
+    teacher.DATASETS.TRAIN, teacher.WEAK.CLASSES = (teacher.DATASETS.TRAIN[0] + KEPT,), classes
+    complete_and_check(planned := teacher.clone(), keeps_protocol=False)
+    stages = Stages(planned, teacher, student, None)
+    stages.folder /= SCORED_RUN
+    return stages.run(work)["images"]
+
+
 def train_in_stages(
     teacher: CfgNode, student: CfgNode, start: Path | None, resume: bool, twice: bool, sources: Sources
 ) -> None:
@@ -122,11 +133,11 @@ def train_in_stages(
         for cfg in (teacher, student):
             check_config(cfg)
         complete_and_check(planned := teacher.clone(), keeps_protocol=False)
-        if twice:  # It labels the held-out images, but the student that is scored on them must owe them nothing.
-            teacher.DATASETS.TRAIN, teacher.WEAK.CLASSES = (teacher.DATASETS.TRAIN[0] + KEPT,), planned.WEAK.CLASSES
         with resumable(output, None) if comm.is_main_process() else nullcontext(), quiet(*DATA_NOTES):
             sources.write(planned)
             content = Stages(planned, teacher, student, start).run(output.unfinished)
+            if twice:
+                content[KEPT] = _label_without_held_out(teacher, student, planned.WEAK.CLASSES, output.unfinished)
             if comm.is_main_process():
                 output.write_text(PSEUDO_BOXES, to_json(content))
             comm.synchronize()

@@ -33,8 +33,10 @@ from boicr_d2.evaluation.picking import pick
 from boicr_d2.training import stages
 from weak_d2 import UserError, register_data
 from weak_d2.engine.train_loop import AccumulatingTrainer
+from weak_d2.utils.digests import content_digest
 
 QUICK = "--config", TINY_LAPTOP["boicr"], "BOICR.STUDENT.VIEW_PATCHES", 300, "INPUT.MAX_SIZE_TEST", 128
+FROM_TAGS = "BOICR.STUDENT.FROM_TAGS", True
 
 
 @pytest.fixture(autouse=True)
@@ -85,12 +87,19 @@ def test_training_sees_a_true_box_only_through_the_option(toys, tmp_path, capsys
 
 def test_a_run_without_boxes_says_that_they_are_unmeasured_or_unused(toys, tmp_path, capsys):
     assert train(toys / "tags.csv", "-o", tmp_path / "tags") == 0
-    assert Detector.load(tmp_path / "tags").cfg.MODEL.META_ARCHITECTURE == "Student"
-    assert "tags.csv#kept" in (tmp_path / "tags/teacher/config.yaml").read_text()
+    assert Detector.load(tmp_path / "tags").cfg.MODEL.META_ARCHITECTURE == "BoostedOICR"
     assert "boxes are unmeasured" in capsys.readouterr().err.splitlines()[-1]
     assert "boxes are unmeasured" in (tmp_path / "tags/report.html").read_text().partition("<h2>")[0]
     assert train(toys / "boxes.json", "-o", tmp_path / "boxes") == 0
     assert f"add --boxes {toys / 'boxes.json'}" in capsys.readouterr().err
+
+
+def test_the_student_that_is_scored_has_a_teacher_without_the_held_out_images(toys, tmp_path):
+    assert train(toys / "tags.csv", "-o", tmp_path / "tags", *FROM_TAGS) == 0
+    found = json.loads((tmp_path / "tags/pseudo_boxes.json").read_text())
+    assert (len(found["images"]), len(found["#kept"])) == (11, 8)  # One has no tags.
+    kept = {content_digest(each["file_name"]): each for each in DatasetCatalog.get(f"{toys / 'tags.csv'}#kept")}
+    assert {key: [*map(list, each["given_boxes"])] for key, each in kept.items() if each["tags"]} == found["#kept"]
 
 
 def test_boxes_alone_train_a_detector_of_one_class_that_is_on_every_image(toys, tmp_path):
@@ -209,7 +218,7 @@ def test_the_loop_of_corrections(toys, tmp_path, monkeypatch):
 
 
 def test_an_earlier_model_takes_new_images_and_a_new_class(toys, tmp_path):
-    assert train(toys / "tags.csv", "-o", tmp_path / "first") == 0
+    assert train(toys / "tags.csv", "-o", tmp_path / "first", *FROM_TAGS) == 0
     more = shutil.copytree(toys, tmp_path / "more")
     write_image(more / "kite.png")
     write(more / "tags.csv", (toys / "tags.csv").read_text() + "kite.png,kite\n")
@@ -336,5 +345,5 @@ def test_a_persons_empty_image_counts_though_a_model_found_nothing_in_it(toys, r
 
 
 def test_a_setting_that_the_student_refuses_stops_the_run_before_it_begins(toys, tmp_path):
-    assert train(toys / "tags.csv", "-o", tmp_path / "run", "TEST.AUG.ENABLED", True) == 2
+    assert train(toys / "tags.csv", "-o", tmp_path / "run", "TEST.AUG.ENABLED", True, *FROM_TAGS) == 2
     assert not (tmp_path / "run").exists()

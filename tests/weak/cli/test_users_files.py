@@ -36,7 +36,9 @@ def commands(runs, toys, tmp_path, monkeypatch):
     return {
         "train": lambda: run_cli("boicr", *train),
         "resume": lambda: run_cli("boicr", *train, "--resume"),
-        "stages": lambda: run_cli("boicr", *train[:5], TINY_LAPTOP["boicr"], *train[6:]),
+        "stages": lambda: run_cli(
+            "boicr", *train[:5], TINY_LAPTOP["boicr"], *train[6:], "BOICR.STUDENT.FROM_TAGS", True
+        ),
         "prelabel": lambda: run_cli("boicr", "predict", model, toys / "001.png", "-o", out, "--format", "labelme"),
         "eval-only": lambda: train_net.main([*map(str, evaluate), "MODEL.WEIGHTS", str(model)]),
         "predict": lambda: run_cli("boicr", "predict", model, toys / "001.png", "-o", out),
