@@ -3,16 +3,7 @@
 import pytest
 import torch
 from detectron2.engine import CallbackHook, DefaultTrainer
-from helpers import (
-    assert_near,
-    losses_of,
-    make_cfg,
-    make_inputs,
-    make_model,
-    method_object,
-    shrunk,
-    wrapped,
-)
+from helpers import assert_near, losses_of, make_cfg, make_inputs, make_model, method_object, shrunk, wrapped
 
 from weak_d2.config.loading import CONFIG_FOLDER, read_config_file
 from weak_d2.engine.loading import check_config

@@ -41,8 +41,10 @@ DATA_NOTES = "weak_d2.data", "boicr_d2.data.given_boxes"
 class Stages:
     """All that comes before the student. `planned` is the teacher's config, completed, with its data registered."""
 
-    def __init__(self, planned: CfgNode, teacher: CfgNode, student: CfgNode, start: Path | None) -> None:
-        self.folder = Path(student.OUTPUT_DIR, TEACHER)
+    def __init__(
+        self, planned: CfgNode, teacher: CfgNode, student: CfgNode, start: Path | None, teacher_folder: Path
+    ) -> None:
+        self.teacher_folder = teacher_folder
         self.teacher, self.student, self.start, self.classes = teacher, student, start, planned.WEAK.CLASSES
         records = training_records(planned)
         self.boxed = [as_scored(record, self.classes) for record in records if is_boxed(record)]
@@ -97,7 +99,7 @@ class Stages:
         if any(record["annotations"] for record in seeding):
             cfg.DATASETS.TRAIN_BOXES = (register_boxes("the boxes that seed the teacher", seeding, self.classes),)
             cfg.WEAK.CLASSES = self.classes
-        trainer = run_stage(cfg, self.folder)
+        trainer = run_stage(cfg, self.teacher_folder)
         return Labeller(trainer.cfg, trainer.model, cfg.BOICR.KEEP_SCORE)
 
     def _leads(self, rival: Labeller, validated: Validated, trial: list[int]) -> bool:
@@ -117,9 +119,7 @@ def _label_without_held_out(teacher: CfgNode, student: CfgNode, classes: list[st
     teacher = teacher.clone()
     teacher.DATASETS.TRAIN, teacher.WEAK.CLASSES = (teacher.DATASETS.TRAIN[0] + KEPT,), classes
     complete_and_check(planned := teacher.clone(), keeps_protocol=False)
-    stages = Stages(planned, teacher, student, None)
-    stages.folder /= SCORED_RUN
-    return stages.run(work)["images"]
+    return Stages(planned, teacher, student, None, Path(student.OUTPUT_DIR, TEACHER, SCORED_RUN)).run(work)["images"]
 
 
 def train_in_stages(
@@ -135,7 +135,7 @@ def train_in_stages(
         complete_and_check(planned := teacher.clone(), keeps_protocol=False)
         with resumable(output, None) if comm.is_main_process() else nullcontext(), quiet(*DATA_NOTES):
             sources.write(planned)
-            content = Stages(planned, teacher, student, start).run(output.unfinished)
+            content = Stages(planned, teacher, student, start, run.path / TEACHER).run(output.unfinished)
             if twice:
                 content[KEPT] = _label_without_held_out(teacher, student, planned.WEAK.CLASSES, output.unfinished)
             if comm.is_main_process():
