@@ -25,6 +25,7 @@ from ..modeling.proposals.boxes import as_proposals
 from .mapper import DetectionMapper
 
 logger = logging.getLogger(__name__)
+BYTES_WORTH_A_NOTE = 10**8
 # What a cached entry depends on, besides the image, the precision and the weights.
 _FEATURE_KEYS = (
     "MODEL.BACKBONE.NAME",
@@ -141,7 +142,8 @@ class FeatureMapper(DetectionMapper):
             message = f"The features of {images} images will take about {needed / 1e6:,.0f} MB in {cache_root()}."
             if needed > shutil.disk_usage(self.cache.folder).free:
                 raise UserError(f"{message} That disk has too little room; $WEAK_D2_CACHE can name another folder.")
-            logger.info("%s `boicr cache --clear` frees it.", message)
+            if needed > BYTES_WORTH_A_NOTE:
+                logger.info("%s `boicr cache --clear` frees it.", message)
         for _ in self.runtime.map(store, missing[1:], "Features"):
             pass
         comm.synchronize()

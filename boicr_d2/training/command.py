@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from weak_d2.checkpoint.model_file import find_model_file, read_config
 from weak_d2.cli.train import choose_data, configure, train
 from weak_d2.config.loading import read_own_settings
-from weak_d2.config.settings import apply_overrides, apply_settings
+from weak_d2.config.settings import Settings, apply_overrides, apply_settings, flatten
 from weak_d2.data.dataset import TRAINING_SPLITS, with_split
 from weak_d2.data.names import absolute_name, locate, parse_name
 from weak_d2.engine.launch import launch
@@ -62,7 +62,8 @@ def _shorten(cfg: CfgNode) -> None:
     student.VIEW_PATCHES = round(student.VIEW_PATCHES * student.SHORT_SHARE)
 
 
-def _student_config(teacher: CfgNode, overrides: tuple[str, ...], start: Path | None) -> CfgNode:
+def _student_config(teacher: CfgNode, overrides: tuple[str, ...], start: Path | None, stored: Settings) -> CfgNode:
+    """`stored` are the settings of `start`, an earlier model."""
     student = teacher.clone()
     apply_settings(student, read_own_settings(teacher.BOICR.STUDENT.CONFIG), teacher.BOICR.STUDENT.CONFIG)
     # Someone who has just corrected a few images is waiting; and given long, it learns a teacher's mistakes.
@@ -72,13 +73,8 @@ def _student_config(teacher: CfgNode, overrides: tuple[str, ...], start: Path | 
     student.DATASETS, student.OUTPUT_DIR, student.MODEL.WEIGHTS = teacher.DATASETS.clone(), teacher.OUTPUT_DIR, ""
     if not (student.INPUT.MAX_SIZE_TEST or student.DATASETS.TRAIN_BOXES):
         student.INPUT.MAX_SIZE_TEST = teacher.INPUT.MAX_SIZE_TEST
-    if start:
-        stored, wanted = read_config(start).settings, student.MODEL
-        if (stored["MODEL.META_ARCHITECTURE"], stored["MODEL.TIMM.NAME"]) == (
-            wanted.META_ARCHITECTURE,
-            wanted.TIMM.NAME,
-        ):
-            student.MODEL.WEIGHTS = str(start)
+    if all(stored.get(key) == flatten(student)[key] for key in ("MODEL.META_ARCHITECTURE", "MODEL.TIMM.NAME")):
+        student.MODEL.WEIGHTS = str(start)
     return student
 
 
@@ -102,9 +98,10 @@ def run_train(method: Method, args: Namespace) -> int:
     sources = sources._replace(
         data=sources.data and absolute_name(sources.data), val=sources.val and absolute_name(sources.val)
     )
-    follows_student = start and read_config(start).settings["MODEL.META_ARCHITECTURE"] == Student.__name__
+    stored = read_config(start).settings if start else {}
+    follows_student = stored.get("MODEL.META_ARCHITECTURE") == Student.__name__
     if cfg.BOICR.STUDENT.CONFIG and not is_student(cfg) and (boxes or follows_student or cfg.BOICR.STUDENT.FROM_TAGS):
-        student = _student_config(cfg, sources.overrides, start)
+        student = _student_config(cfg, sources.overrides, start, stored)
         work = partial(train_in_stages, cfg, student, start, args.resume, twice, sources)
     else:
         cfg.MODEL.WEIGHTS = str(start or cfg.MODEL.WEIGHTS)

@@ -180,6 +180,7 @@ def test_cached_features_give_what_the_model_computes(data):
 
 def test_a_run_with_corrected_tags_skips_the_backbone(toys, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("WEAK_D2_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("boicr_d2.data.feature_mapper.BYTES_WORTH_A_NOTE", 0)
     assert run_cli("boicr", "train", toys / "tags.csv", "-o", tmp_path / "first", "--config", TINY_LAPTOP["boicr"]) == 0
     assert "will take about" in capsys.readouterr().err
     assert Detector.load(tmp_path / "first", "BOICR.KEEP_SCORE", "0")(toys / "001.png")["detections"]

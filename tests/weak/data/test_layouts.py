@@ -343,3 +343,9 @@ def test_spaces_between_tags_are_noticed_in_a_few_rows(tmp_path, cells):
     lay_out(tmp_path, A_AND_B | {"t.csv": table(["file", "labels"], *zip(A_AND_B, cells, strict=True))})
     with pytest.raises(UserError, match="#separator=space"):
         read(tmp_path)
+
+
+def test_the_images_of_another_split_are_not_called_unlisted(tmp_path):
+    rows = {"train.csv": range(1, 7), "val.csv": range(7, 10), "other.csv": [10]}
+    lay_out(tmp_path, MANY | {name: "file,tags\n" + "".join(f"{i}.jpg,cat\n" for i in on) for name, on in rows.items()})
+    assert "3 of the 12 images here are not listed" in " ".join(open_data(str(tmp_path / "train.csv")).notes)

@@ -1,6 +1,7 @@
 """One reader per format. For a folder, every reader has its try, and `choice` takes the one that explains it best."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ...utils.choices import choose
@@ -9,6 +10,7 @@ from ...utils.files import read_json
 from ..folder import Folder
 from ..listing import Listing, NotAnnotations
 from ..names import Options
+from ..words import split_named_by
 from . import coco, cvat, fine_grained, folders, labelme, sheets, table, voc, yolo
 from .choice import choose_listing, join_splits, leave_out_unlabelled, note_unlisted
 
@@ -73,11 +75,19 @@ def _read_folder(folder: Folder, options: Options) -> Listing:
     return listing
 
 
+def _in_other_splits(path: Path, folder: Folder, options: Options) -> Iterator[Path]:
+    """The images of a file's fellows, as val.json is of train.json."""
+    for other in path.parent.glob(f"*{path.suffix}") if path.is_file() else ():
+        if split_named_by(other.name) not in (None, split_named_by(path.name)) and not folder.has_twin(other):
+            with suppress(UserError):
+                yield from (sample.path for sample in _read_file(other, folder, options).samples)
+
+
 def read_listing(path: Path, options: Options | None = None) -> Listing:
     folder = Folder(path if path.is_dir() else path.parent)
     listing = _read_folder(folder, options or {}) if path.is_dir() else _read_file(path, folder, options or {})
     if listing.refusal:
         raise UserError(listing.refusal)
-    note_unlisted(listing, folder)
+    note_unlisted(listing, folder, _in_other_splits(path, folder, options or {}))
     leave_out_unlabelled(listing)
     return listing

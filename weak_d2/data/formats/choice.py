@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,8 +133,8 @@ def leave_out_unlabelled(listing: Listing) -> None:
         sample.tags = [tag for tag in sample.tags if not means_unknown(tag)]
 
 
-def note_unlisted(listing: Listing, folder: Folder) -> None:
-    """Count the images that lie with the listed ones, or in folders next to theirs, and are not listed."""
+def note_unlisted(listing: Listing, folder: Folder, in_other_splits: Iterable[Path] = ()) -> None:
+    """Count the images that lie with the listed ones, or in folders next to theirs, and are listed nowhere."""
     listed = {sample.path for sample in listing.samples if not sample.problem}
     if not listed or listing.metadata.get("is_benchmark"):
         return
@@ -142,8 +143,9 @@ def note_unlisted(listing: Listing, folder: Folder) -> None:
         around = folder.images
     else:
         around = Folder(top).images if top.is_relative_to(Path(os.path.abspath(folder.root)).parent) else []
-    if unlisted := sorted(set(map(os.path.abspath, around)) - set(map(os.path.abspath, listed))):
-        names = some_of((os.path.relpath(image, folder.root) for image in unlisted), 3)
+    unlisted = set(map(os.path.abspath, around)) - set(map(os.path.abspath, listed))
+    if unlisted and (unlisted := unlisted.difference(map(os.path.abspath, in_other_splits))):
+        names = some_of((os.path.relpath(image, folder.root) for image in sorted(unlisted)), 3)
         listing.notes.append(
             f"{len(unlisted)} of the {len(around)} images here are not listed, and are left out ({names}). "
             "An image with none of the classes needs a row, or a file, without tags."
