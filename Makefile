@@ -29,6 +29,6 @@ env: .env/.ready
 
 # A changed requirement is installed into the environment that is there.
 .env/.ready: pyproject.toml | .env/pyvenv.cfg
-	"$(BIN)/python" -m pip install --quiet --editable ".[selective-search,heic]" --group dev
+	"$(BIN)/python" -m pip install --quiet --editable ".[selective-search,heic,video,export]" --group dev
 	PYTHONPATH= "$(BIN)/python" -m weak_d2.install
 	touch $@

@@ -46,6 +46,7 @@ def _size_at_test(cfg: CfgNode, patch: int, size: Size) -> Size:
 class Boicr(Method):
     name = "boicr"
     one_tag_per_image = False
+    min_score_key = "BOICR.KEEP_SCORE"
     add_config = staticmethod(add_boicr_config)
     check_config = staticmethod(compatibility.check_boicr_config)
     upgrade_format_1 = staticmethod(compatibility.upgrade_format_1)
@@ -116,6 +117,9 @@ class Boicr(Method):
                 for _, label, box, score in zip(*found, strict=True)
             ]
         }
+
+    def findings(self, prediction: Prediction) -> list[dict[str, Any]]:
+        return prediction["detections"]
 
     def draw(self, cfg: CfgNode, image: Image.Image, prediction: Prediction) -> Image.Image:
         canvas = Canvas(image, prediction["width"])

@@ -17,6 +17,7 @@ from weak_d2.data.dataset import TRAINING_SPLITS, Dataset, Record, open_data, wi
 from weak_d2.engine.inference import Inference
 from weak_d2.engine.loading import check_config, load_config, load_model
 from weak_d2.engine.method import Method, Prediction
+from weak_d2.engine.prediction_job import PredictionJob, frame_suffix
 from weak_d2.engine.setup import register_data
 from weak_d2.ops.boxes import paired_iou, rounded
 from weak_d2.utils.digests import content_digest
@@ -43,13 +44,14 @@ def _open_sound_data(data: str) -> Dataset:
     return dataset
 
 
-def _write_predicted(format: str, output: OutputFolder, classes: list[str], found: Iterable[Prediction]) -> None:
-    records, labels = [], []
+def _write_predicted(format: str, output: OutputFolder, work: PredictionJob, found: Iterable[Prediction]) -> None:
+    records, labels, classes = [], [], work.predictor.classes
     for each in found:
         labels.append([(classes.index(box["label"]), box["box"], box["score"]) for box in each["detections"]])
         tags = sorted({label for label, *_ in labels[-1]})
-        records.append({"file_name": each["file"], "width": each["width"], "height": each["height"], "tags": tags})
-    output.remove_own_files("", but=[predict.PREDICTIONS, *output.names_in(predict.PICTURES)])
+        name = (file := Path(each["file"])).with_stem(file.stem + frame_suffix(each))
+        size = {"width": each["width"], "height": each["height"]}
+        records.append({"file_name": work.image_file(each), "named_after": name, "tags": tags} | size)
     write_labels(output, format, records, labels, classes)
 
 
@@ -59,8 +61,8 @@ def run_predict(method: Method, args: Namespace) -> int:
         raise UserError(
             f"{args.output} holds files that no prediction wrote, or that were changed. Choose another folder."
         )
-    also = partial(_write_predicted, args.format) if args.format else None
-    return predict.run_predict(method, args, ["BOICR.TILES", "True"] * args.tiles, also)
+    more = partial(_write_predicted, args.format) if args.format else None
+    return predict.run_predict(method, args, ["BOICR.TILES", "True"] * args.tiles, more)
 
 
 def run_label(method: Method, args: Namespace) -> None:

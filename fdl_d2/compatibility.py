@@ -10,7 +10,7 @@ _RANGES: Ranges = {
     **dict.fromkeys(
         ("FDL.RESIZE", "FDL.CROP", "FDL.REGION_SIZE", "FDL.MASK_SIDE", "FDL.ATTENTION_SIDE"), (1, MAX_SIDE)
     ),
-    **dict.fromkeys(("FDL.NMS_THRESH", "FDL.DROPOUT", "FDL.ATTENTION_THRESH"), SHARE),
+    **dict.fromkeys(("FDL.NMS_THRESH", "FDL.DROPOUT", "FDL.ATTENTION_THRESH", "FDL.MIN_SCORE"), SHARE),
     "FDL.DETAIL": (1, 8),
     "FDL.REGIONS": (0, 64),
     "FDL.RPN_GRID": (1, 32),

@@ -35,6 +35,7 @@ def add_fdl_config(cfg: CfgNode) -> None:
 
     # Predict with the object head alone, in one pass of the backbone (table 4).
     fdl.WHOLE_IMAGE = False
+    fdl.MIN_SCORE = 0.0  # A prediction that scores less has no `label`.
     fdl.ATTENTION_MAP = "grad_cam"  # Or "foreground", which needs a ViT and is the same for all classes.
     # The object box encloses all of the attention map that is above this share of its range, on a grid of MASK_SIDE.
     fdl.ATTENTION_THRESH = 0.125

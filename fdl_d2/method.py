@@ -21,6 +21,7 @@ from .modeling.attention import object_box, over_whole_image
 class Fdl(Method):
     name = "fdl"
     one_tag_per_image = True
+    min_score_key = "FDL.MIN_SCORE"
     add_config = staticmethod(add_fdl_config)
     check_config = staticmethod(compatibility.check_fdl_config)
     upgrade_format_1 = staticmethod(compatibility.upgrade_format_1)
@@ -36,19 +37,24 @@ class Fdl(Method):
         attention, frame = output["attention"][labels[0]], output["frame"]
         parts = zip(output["part_boxes"], output["part_scores"].tolist(), strict=True)
         heat = over_whole_image(attention, frame, width, height, cfg.FDL.ATTENTION_SIDE)
-        return top5[0] | {
+        return {
+            "label": top5[0]["label"] if scores[0] >= cfg.FDL.MIN_SCORE else None,
+            "score": scores[0],
             "top5": top5,
             "parts": [{"box": rounded(box), "score": score} for box, score in parts],
             "object_box": rounded(object_box(attention, frame, output["attention_threshold"], output["mask_side"])),
             "attention": heat.astype(float).round(2).tolist(),
         }
 
+    def findings(self, prediction: Prediction) -> list[dict[str, Any]]:
+        return [prediction["top5"][0] | {"box": prediction["object_box"]}] if prediction["label"] else []
+
     def draw(self, cfg: CfgNode, image: Image.Image, prediction: Prediction) -> Image.Image:
         """The parts beside the attention map and the object box, as in the paper's figures 4 to 6."""
         parts, heat = Canvas(image, prediction["width"]), Canvas(image, prediction["width"])
         for rank, part in reversed(list(enumerate(prediction["parts"]))):
             parts.box(part["box"], COLOURS[rank % len(COLOURS)], str(rank + 1))
-        parts.caption(f"{prediction['label']} {prediction['score']:.2f}")
+        parts.caption(f"{prediction['label'] or '?'} {prediction['score']:.2f}")
         heat.heat(np.array(prediction["attention"]))
         heat.box(prediction["object_box"], "white")
         return side_by_side([parts.image, heat.image])

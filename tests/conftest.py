@@ -3,6 +3,7 @@ import torch
 from helpers import TINY, run_cli
 
 from demo.pictures import write_birds, write_toys
+from weak_d2.engine.inference import Inference
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,3 +50,18 @@ def runs(data, tmp_path_factory):
 @pytest.fixture(params=["boicr", "fdl"])
 def method(request):
     return request.param
+
+
+@pytest.fixture
+def images_run(monkeypatch):
+    """Counts the images that go through the model. Ctrl-C comes at the fifth."""
+    call, seen = Inference.__call__, []
+
+    def counting(self, batch):
+        seen.append(batch)
+        if len(seen) == 5:
+            raise KeyboardInterrupt
+        return call(self, batch)
+
+    monkeypatch.setattr(Inference, "__call__", counting)
+    return seen

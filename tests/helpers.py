@@ -132,3 +132,7 @@ def write(path, text):
 def contents(folder):
     """Every file below the folder, with its bytes."""
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def visible(folder):
+    return {path.relative_to(folder): content for path, content in contents(folder).items() if "/." not in str(path)}

@@ -140,8 +140,9 @@ def write_labels(
     choose_folders, texts = _FORMATS[format]
     mark_as_not_data(output.path)
     files = [Path(record["file_name"]) for record in records]
+    names = [record.get("named_after", file) for record, file in zip(records, files, strict=True)]
     # Lists of images are split at spaces, and classes.txt and predictions.json are taken.
-    stems = safe_names(["classes", "predictions", *(re.sub(r"\s", "_", stem) for stem in flat_stems(files))])[2:]
+    stems = safe_names(["classes", "predictions", *(re.sub(r"\s", "_", stem) for stem in flat_stems(names))])[2:]
     images = [
         Labelled(_copy_image(file, output, Path(folder, stem).as_posix()), record["width"], record["height"], boxes)
         for file, folder, stem, record, boxes in zip(

@@ -1,7 +1,6 @@
 """Which stages a run needs, and their order."""
 
 import logging
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -133,7 +132,7 @@ def train_in_stages(
         for cfg in (teacher, student):
             check_config(cfg)
         complete_and_check(planned := teacher.clone(), keeps_protocol=False)
-        with resumable(output, None) if comm.is_main_process() else nullcontext(), quiet(*DATA_NOTES):
+        with resumable(output, None), quiet(*DATA_NOTES):
             sources.write(planned)
             content = Stages(planned, teacher, student, start, run.path / TEACHER).run(output.unfinished)
             if twice:

@@ -23,6 +23,18 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
 }
 
 
+def share(word: str) -> float:
+    if not 0 <= float(word) <= 1:
+        raise argparse.ArgumentTypeError("must be from 0 to 1")
+    return float(word)
+
+
+def rate(word: str) -> float:
+    if not 0 < float(word) <= 1000:
+        raise argparse.ArgumentTypeError("must be above 0, and at most 1000")
+    return float(word)
+
+
 class CommandLine:
     """The verbs common to both methods. Verb `x` runs `run_x(method, args)` of the module that it names."""
 
@@ -46,12 +58,17 @@ class CommandLine:
 
         self.verb("eval", "score a model", "model", "data", "overrides", "--json")
 
-        self.predict = predict = self.verb(
-            "predict", "write predictions.json and a picture of each prediction", "model"
+        self.predict = predict = self.verb("predict", "write predictions as JSON, tables and pictures", "model")
+        predict.add_argument(
+            "images", metavar="IMAGE_FOLDER_OR_VIDEO", nargs="+", help="KEY VALUE overrides may follow"
         )
-        predict.add_argument("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="KEY VALUE overrides may follow")
         predict.add_argument("-o", "--output", metavar="OUT", type=Path, required=True)
-        predict.add_argument("--no-pictures", action="store_true", help="write only predictions.json")
+        predict.add_argument("--min-score", metavar="S", type=share, help="leave out what scores less")
+        predict.add_argument(
+            "--fps", metavar="N", type=rate, help="frames to take from a second of video; default: all"
+        )
+        predict.add_argument("--crops", action="store_true", help="cut out each box, into a folder for its class")
+        predict.add_argument("--no-pictures", dest="pictures", action="store_false", help="draw nothing")
 
         cache = self.verb("cache", "show the cache of proposals and features")
         cache.add_argument("--clear", action="store_true", help="empty it")

@@ -15,6 +15,7 @@ lazy import pillow_heif
 
 from ..utils.errors import UserError, reading
 from .depth import has_deep_colour, is_deep, to_8_bits
+from .video import VIDEO_SUFFIXES
 
 _HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 IMAGE_SUFFIXES = (
@@ -23,9 +24,7 @@ IMAGE_SUFFIXES = (
 )  # fmt: skip
 # What a user could expect to be read, and must be told is not.
 UNREAD_MEDIA = {
-    **dict.fromkeys(
-        (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".3gp"), "video"
-    ),
+    **dict.fromkeys(VIDEO_SUFFIXES, "a video as an image"),
     **dict.fromkeys((".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2"), "a raw photo"),
     **dict.fromkeys((".dcm", ".dicom", ".nii", ".fits", ".exr", ".jp2", ".jxl", ".psd", ".svs"), "this format"),
 }

@@ -26,7 +26,13 @@ def _start(local_rank: int, threads: int, *arguments: Any) -> None:
 
 
 def _join(
-    local_rank: int, work: Callable[[], object], on_gpu: bool, per_machine: int, machines: int, machine: int, url: str
+    local_rank: int,
+    work: Callable[[], int | None],
+    on_gpu: bool,
+    per_machine: int,
+    machines: int,
+    machine: int,
+    url: str,
 ) -> None:
     if on_gpu:
         torch.cuda.set_device(local_rank)
@@ -36,17 +42,18 @@ def _join(
     comm._LOCAL_PROCESS_GROUP = dist.new_subgroups(per_machine)[0]
     log_to_terminal(enabled=rank == 0)
 
-    def run() -> None:
-        work()
+    def run() -> int | None:
+        status = work()
         comm.synchronize()
         dist.destroy_process_group()
+        return status
 
     if status := exit_status(run):
         sys.exit(status)
 
 
 def launch(
-    work: Callable[[], object],
+    work: Callable[[], int | None],
     on_gpu: bool,
     per_machine: int = 1,
     machines: int = 1,
@@ -60,8 +67,7 @@ def launch(
         _join(local_rank, work, on_gpu, per_machine, machines, machine, "env://")
         return 0
     if per_machine * machines == 1:
-        work()
-        return 0
+        return work() or 0
     if on_gpu and per_machine > torch.cuda.device_count():
         raise UserError(f"--num-gpus is {per_machine}, but this machine has {torch.cuda.device_count()}.")
     if machines == 1:

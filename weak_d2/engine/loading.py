@@ -49,8 +49,7 @@ def continue_stored_run(cfg: CfgNode, overrides: Sequence[str]) -> None:
         apply_settings(cfg, {key: value for key, value in upgraded.items() if key not in given}, cfg.OUTPUT_DIR)
 
 
-def load_model(method: Method, model: str | Path, overrides: Sequence[str] = ()) -> tuple[CfgNode, nn.Module]:
-    """The config and the model of a run folder or a model file."""
+def load_model_config(method: Method, model: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
     path, cfg = find_model_file(model), default_config(method.add_config)
     stored = read_config(path)
     if stored.settings.get("WEAK.METHOD") != method.name:
@@ -61,7 +60,18 @@ def load_model(method: Method, model: str | Path, overrides: Sequence[str] = ())
     apply_overrides(cfg, overrides)
     require_same_classes(cfg, classes, path)
     check_config(cfg)
-    return cfg, load_all(build_blank_model(cfg), read_weights(path), path)
+    return cfg
+
+
+def load_weights(cfg: CfgNode, model: str | Path) -> nn.Module:
+    path = find_model_file(model)
+    return load_all(build_blank_model(cfg), read_weights(path), path)
+
+
+def load_model(method: Method, model: str | Path, overrides: Sequence[str] = ()) -> tuple[CfgNode, nn.Module]:
+    """The config and the model of a run folder or a model file."""
+    cfg = load_model_config(method, model, overrides)
+    return cfg, load_weights(cfg, model)
 
 
 def require_same_classes(cfg: CfgNode, classes: list[str], origin: Path) -> None:

@@ -23,6 +23,7 @@ METHODS: dict[str, Method] = {}  # Each method's package adds its own.
 class Method(ABC):
     name: str
     one_tag_per_image: bool
+    min_score_key: str  # What `--min-score` sets.
 
     @abstractmethod
     def add_config(self, cfg: CfgNode) -> None: ...
@@ -74,6 +75,10 @@ class Method(ABC):
     @abstractmethod
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
         """One image's model output, as its entry in predictions.json."""
+
+    @abstractmethod
+    def findings(self, prediction: Prediction) -> list[dict[str, Any]]:
+        """The `label`, `score` and `box` of each thing that a prediction names, for tables and crops."""
 
     @abstractmethod
     def draw(self, cfg: CfgNode, image: Image.Image, prediction: Prediction) -> Image.Image:

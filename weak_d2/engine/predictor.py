@@ -10,6 +10,7 @@ from torch import nn
 
 from ..data.images import ImageSource, is_image_source, read_image
 from ..data.mapper import Inputs
+from ..data.video import Frame, Video
 from ..utils.errors import UserError
 from .inference import Inference
 from .loading import load_model
@@ -63,11 +64,25 @@ class Predictor:
     def draw(self, source: ImageSource, side: int = PICTURE_SIDE) -> tuple[Prediction, Image.Image]:
         """The prediction, and a picture of it in which the image's long side is at most `side`."""
         prediction = self._predict(source)
-        return prediction, self.method.draw(self.cfg, read_image(source, side)[0], prediction)
+        return prediction, self.picture(source, prediction, side)
+
+    def picture(self, source: ImageSource, prediction: Prediction, side: int = PICTURE_SIDE) -> Image.Image:
+        return self.method.draw(self.cfg, read_image(source, side)[0], prediction)
+
+    def video(self, file: str | Path, fps: float | None = None) -> Iterator[Prediction]:
+        """The entries of all frames, or of `fps` to a second, as they come. Damage is raised after the last."""
+        video = Video(Path(file), fps)
+        yield from self.inference.runtime.map(lambda frame: self.on_frame(file, frame, frame.image()), video)
+        if video.damage:
+            raise UserError(video.damage)
+
+    def on_frame(self, file: str | Path, frame: Frame, image: Image.Image) -> Prediction:
+        place = {"file": os.fspath(file), "frame": frame.number, "time": frame.time}
+        return place | self._describe(self._mapper.map_image(image, {}))
 
     def draw_scored(self, file: str, side: int) -> Image.Image:
         """The picture for an image of a data set, from what scoring it left in the cache."""
-        return self.method.draw(self.cfg, read_image(file, side)[0], self._describe(self._mapper({"file_name": file})))
+        return self.picture(file, self._describe(self._mapper({"file_name": file})), side)
 
     def _describe(self, inputs: Inputs) -> Prediction:
         (output,) = self.inference([inputs])

@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 MAX_FILE_BYTES = 8 * 2**30
@@ -25,6 +26,11 @@ def some_of(items: Iterable[object], limit: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    if not find_spec(module):
+        raise UserError(f"{purpose} needs weak-d2's extra `{extra}`. Run `pip install {module}`.")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from detectron2.utils import comm
 from filelock import FileLock, Timeout
 
 from .digests import digest
@@ -43,9 +44,12 @@ class Job:
         key = self.settings, str(image), os.path.abspath(image), status.st_size, status.st_mtime_ns
         return self.folder / f"{digest(key)}{suffix}"
 
-    def result(self, image: Path, compute: Callable[[], Any]) -> Any:
+    def stored(self, image: Path, part: str = "") -> Any:
+        return read_json(self.place(image, f"{part}.json"))
+
+    def result(self, image: Path, compute: Callable[[], Any], part: str = "") -> Any:
         """What `compute` returns, as JSON holds it; from an earlier attempt if there was one."""
-        file = self.place(image, ".json")
+        file = self.place(image, f"{part}.json")
         if not file.exists() or not file.stat().st_size:  # A power cut leaves empty files.
             result = compute()
             with replacing(file, durable=False) as temporary:
@@ -55,8 +59,11 @@ class Job:
 
 @contextmanager
 def resumable(output: OutputFolder, settings: Any) -> Iterator[Job]:
-    """`settings` is all that the results depend on, besides the images."""
+    """`settings` is all that the results depend on, besides the images. The main process owns the folder."""
     folder = output.unfinished
+    if not comm.is_main_process():
+        yield Job(folder, settings)
+        return
     refuse_links(folder)
     with locked(folder / "lock"):
         yield Job(folder, settings)

@@ -90,11 +90,8 @@ class OutputFolder:
         with self.replacing(name, durable) as temporary:
             write_text(temporary, pieces)
 
-    def names_in(self, subfolder: str) -> list[str]:
-        return [name for name in self._digests if Path(name).is_relative_to(subfolder)]
-
     def remove_own_files(self, subfolder: str, but: Iterable[str] = ()) -> None:
-        for name in sorted(set(self.names_in(subfolder)).difference(but)):
+        for name in sorted({name for name in self._digests if Path(name).is_relative_to(subfolder)}.difference(but)):
             if ".." not in Path(name).parts and self.owns(name):
                 (self.path / name).unlink()
                 with suppress(OSError):  # The folders that this leaves empty go too.

@@ -225,8 +225,9 @@ def test_predict_does_not_pass_over_a_video(runs, tmp_path, capsys):
         (tmp_path / "in" / name).write_bytes(b"video")
     assert run_cli("fdl", "predict", runs["fdl"], tmp_path / "in", "-o", tmp_path / "out") == 2
     printed = capsys.readouterr().err
-    assert "clip.mp4: weak-d2 does not read video" in printed
+    assert "clip.mp4: cannot be read as a video" in printed
     assert "1 of 2 files done" in printed
+    assert "moving copies of photos of the same name: " + str(tmp_path / "in/a.MOV") in printed
 
 
 def test_the_predictors_take_any_iterable_and_name_what_else_is_wrong(runs, method, toys):

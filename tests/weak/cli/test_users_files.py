@@ -5,11 +5,10 @@ import random
 import shutil
 
 import pytest
-from helpers import TINY, TINY_LAPTOP, contents, run_cli, write, write_image
+from helpers import TINY, TINY_LAPTOP, contents, run_cli, visible, write, write_image
 
 import train_net
 from boicr_d2 import verbs
-from weak_d2.engine.inference import Inference
 
 # The names that the commands write.
 NAMES = [
@@ -18,6 +17,7 @@ NAMES = [
     "inference/boxes.json/scores.json", "inference/boxes.json#held-out/scores.json", "data.yaml", "classes.txt",
     "images/default/001.png", "annotations/instances_default.json", "features-0123456789abcdef/notes.txt",
     "pseudo_boxes.json", "sources.json", "teacher/log.txt", "teacher/notes.txt", "001.json", "001.png",
+    "predictions.csv", "counts.csv", "crops/ball/001-1.jpg",
     f"holiday-0123456789abcdef/{'a' * 32}.npz",
 ]  # fmt: skip
 
@@ -41,7 +41,7 @@ def commands(runs, toys, tmp_path, monkeypatch):
         ),
         "prelabel": lambda: run_cli("boicr", "predict", model, toys / "001.png", "-o", out, "--format", "labelme"),
         "eval-only": lambda: train_net.main([*map(str, evaluate), "MODEL.WEIGHTS", str(model)]),
-        "predict": lambda: run_cli("boicr", "predict", model, toys / "001.png", "-o", out),
+        "predict": lambda: run_cli("boicr", "predict", model, toys / "001.png", "-o", out, "--crops"),
         "label": lambda: run_cli("boicr", "label", model, data, "-o", out),
         "propose": lambda: run_cli("boicr", "propose", data, "-o", out / "proposals.pkl"),
         "cache": clear_cache,
@@ -91,25 +91,6 @@ def test_predict_replaces_all_of_its_earlier_result(runs, birds, tmp_path):
     assert run_cli("fdl", "predict", runs["fdl"], birds / "red-spot/001.png", "-o", tmp_path) == 0
     assert sorted(path.name for path in (tmp_path / "pictures").glob("*.jpg")) == ["001.jpg", "mine.jpg"]
     assert len(json.loads((tmp_path / "predictions.json").read_text())) == 1
-
-
-@pytest.fixture
-def images_run(monkeypatch):
-    """Counts the images that go through the model. Ctrl-C comes at the fifth."""
-    call, seen = Inference.__call__, []
-
-    def counting(self, batch):
-        seen.append(batch)
-        if len(seen) == 5:
-            raise KeyboardInterrupt
-        return call(self, batch)
-
-    monkeypatch.setattr(Inference, "__call__", counting)
-    return seen
-
-
-def visible(folder):
-    return {path.relative_to(folder): content for path, content in contents(folder).items() if "/." not in str(path)}
 
 
 def test_an_interrupted_predict_keeps_the_old_result_and_goes_on(runs, birds, tmp_path, images_run):

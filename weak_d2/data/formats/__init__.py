@@ -7,6 +7,7 @@ from pathlib import Path
 from ...utils.choices import choose
 from ...utils.errors import UserError, counted, some_of
 from ...utils.files import read_json
+from ...utils.outputs import OutputFolder
 from ..folder import Folder
 from ..listing import Listing, NotAnnotations
 from ..names import Options
@@ -39,6 +40,8 @@ def _read_file(path: Path, folder: Folder, options: Options) -> Listing:
 def _read_files(folder: Folder, options: Options, formats: list[str], notes: list[str]) -> Iterator[Listing]:
     for path in folder.files(*{*_FILE_SUFFIXES.get(name, ()) for name in formats}):
         if len(folder.parts_of(path)) > MAX_DEPTH or folder.has_twin(path) or "submission" in path.name.lower():
+            continue
+        if OutputFolder(path.parent, "predict").owns(path.name):  # A model's answers are no one's tags.
             continue
         try:
             listing = _read_file(path, folder, options)
