@@ -14,17 +14,17 @@ from weak_d2.checkpoint.model_file import Weights
 from weak_d2.config.checks import MAX_SIDE
 from weak_d2.data.catalog import training_records
 from weak_d2.data.dataset import Dataset, Record, true_corners
-from weak_d2.data.mapper import Size
 from weak_d2.data.names import parse_name
 from weak_d2.engine.method import METHODS, Method, Prediction
 from weak_d2.engine.predictor import Predictor
 from weak_d2.ops.boxes import rounded
+from weak_d2.ops.sizes import Size
 from weak_d2.utils.drawing import COLOURS, Canvas
 from weak_d2.utils.errors import UserError
 
 from . import authors, compatibility
 from .config import add_boicr_config
-from .data.feature_mapper import TeacherMapper, whole_patches
+from .data.feature_mapper import TeacherMapper
 from .data.given_boxes import add_persons_boxes, add_pseudo_boxes
 from .data.mapper import DetectionMapper, tags_travel_as_boxes
 from .data.proposal_files import attach_proposals
@@ -34,6 +34,8 @@ from .evaluation.evaluator import DetectionEvaluator, to_detections
 from .evaluation.labelling import Keep
 from .modeling import BoostedOICRWithTTA
 from .modeling.cached_features import WithCachedFeatures
+from .modeling.patches import whole_patches
+from .modeling.student.exported import ExportedStudent
 from .modeling.tiles import WithTiles
 
 
@@ -108,6 +110,16 @@ class Boicr(Method):
 
     def convert_weights(self, cfg: CfgNode, weights: Weights) -> Weights:
         return authors.convert(weights, cfg) if authors.is_authors(weights) else weights
+
+    def for_export(self, cfg: CfgNode, model: nn.Module) -> ExportedStudent:
+        if not compatibility.is_student(cfg):
+            raise UserError(
+                "Only a student exports, since this model's proposals are no tensor operators. `boicr train DATA -o "
+                "NEW_RUN BOICR.STUDENT.FROM_TAGS True` trains one, as does --boxes."
+            )
+        if cfg.BOICR.TILES or cfg.TEST.AUG.ENABLED:
+            raise UserError("An exported model takes one view. Add BOICR.TILES False TEST.AUG.ENABLED False.")
+        return ExportedStudent(cfg, model)
 
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
         found = Keep.from_config(cfg).detections(to_detections(output["instances"]))

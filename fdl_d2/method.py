@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from detectron2.config import CfgNode
 from PIL import Image
+from torch import nn
 
 from weak_d2.engine.method import METHODS, Method, Prediction
 from weak_d2.engine.predictor import Predictor
@@ -16,6 +17,7 @@ from . import compatibility
 from .config import add_fdl_config
 from .evaluation import ClassificationEvaluator
 from .modeling.attention import object_box, over_whole_image
+from .modeling.exported import ExportedFDL
 
 
 class Fdl(Method):
@@ -30,6 +32,9 @@ class Fdl(Method):
         self, cfg: CfgNode, dataset_name: str, output_dir: Path | None = None
     ) -> ClassificationEvaluator:
         return ClassificationEvaluator(dataset_name, output_dir)
+
+    def for_export(self, cfg: CfgNode, model: nn.Module) -> ExportedFDL:
+        return ExportedFDL(cfg, model)
 
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:
         scores, labels = (each[:5].tolist() for each in output["probabilities"].sort(descending=True, stable=True))

@@ -17,10 +17,12 @@ from torch import Tensor
 from weak_d2.config.settings import flatten
 from weak_d2.data.cache import Arrays, ImageCache, cache_root
 from weak_d2.data.dataset import Record
-from weak_d2.data.mapper import Inputs, Size
+from weak_d2.data.mapper import Inputs
+from weak_d2.ops.sizes import Size
 from weak_d2.utils.errors import UserError
 from weak_d2.utils.runtime import Runtime
 
+from ..modeling.patches import whole_patches
 from ..modeling.proposals.boxes import as_proposals
 from .mapper import DetectionMapper
 
@@ -47,11 +49,6 @@ def _settings(cfg: CfgNode, keys: tuple[str, ...]) -> dict[str, Any]:
 def as_maps(arrays: Arrays) -> dict[str, Tensor]:
     """From the cache's (H, W, D) to a backbone's (1, D, H, W)."""
     return {name: torch.from_numpy(each).permute(2, 0, 1)[None] for name, each in arrays.items()}
-
-
-def whole_patches(size: Size, long_side: int, patch: int) -> Size:
-    height, width = (max(round(each * (long_side / patch) / max(size)), 3) * patch for each in size)
-    return height, width
 
 
 class FeatureMapper(DetectionMapper):

@@ -11,7 +11,8 @@ from torch import nn
 
 from weak_d2.data.dataset import Record
 from weak_d2.data.images import ImageSource
-from weak_d2.data.mapper import Inputs, Mapper, Size
+from weak_d2.data.mapper import Inputs, Mapper
+from weak_d2.ops.sizes import Size
 from weak_d2.utils.choices import choose
 
 from ..modeling.proposals.boxes import as_proposals

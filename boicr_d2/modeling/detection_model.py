@@ -8,8 +8,9 @@ from detectron2.modeling import detector_postprocess
 from detectron2.structures import Instances
 from torch import Tensor
 
-from weak_d2.data.mapper import Inputs, Size
+from weak_d2.data.mapper import Inputs
 from weak_d2.modeling.image_model import ImageModel
+from weak_d2.ops.sizes import Size
 
 from .losses import mean_losses
 from .selection import Selection

@@ -7,7 +7,15 @@ import torch.nn.functional as F
 from detectron2.layers import ShapeSpec
 from torch import Tensor
 
+from weak_d2.ops.sizes import Size, at_least, rounded_ratio
+
 PATCHES = "patches"
+
+
+def whole_patches(size: Size, long_side: int, patch: int) -> Size:
+    counts = (rounded_ratio(each * long_side, torch.sym_max(*size) * patch) for each in size)
+    height, width = (at_least(count, 3) * patch for count in counts)
+    return height, width
 
 
 def patch_shape(input_shape: dict[str, ShapeSpec], names: Sequence[str]) -> ShapeSpec:

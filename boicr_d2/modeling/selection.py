@@ -20,6 +20,12 @@ def vote(chosen: Tensor, classes: Tensor, boxes: Tensor, scores: Tensor, min_iou
         return F.normalize(weights, p=1, eps=1e-30) @ boxes
 
 
+def nested_decay(boxes: Tensor, classes: Tensor, strength: float) -> Tensor:
+    """What multiplies the score of each box, best first, for being nested with a better one of its class."""
+    nested = (nesting(boxes, boxes) * (classes[:, None] == classes)).tril(-1).amax(1)
+    return 1 - strength * nested**2
+
+
 class Selection:
     """NMS; then voting, if there is a `voter_iou`, and less score for a box that is nested with a better one."""
 
@@ -53,9 +59,7 @@ class Selection:
         found = self._vote(found, boxes, scores)
         if not (self.nested_decay and len(found)):
             return found
-        better_of_its_class = (found.pred_classes[:, None] == found.pred_classes).tril(-1)
-        nested = (nesting(found.pred_boxes.tensor, found.pred_boxes.tensor) * better_of_its_class).amax(1)
-        found.scores = found.scores * (1 - self.nested_decay * nested**2)
+        found.scores = found.scores * nested_decay(found.pred_boxes.tensor, found.pred_classes, self.nested_decay)
         return found[found.scores.argsort(descending=True, stable=True)]
 
     def best(self, boxes: Tensor, scores: Tensor, size: tuple[int, int]) -> Instances:

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
-from weak_d2.data.mapper import Inputs, Size
+from weak_d2.data.mapper import Inputs
+from weak_d2.ops.sizes import Size
 
 from .detection_model import DetectionModel, image_size
 

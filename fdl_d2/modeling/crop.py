@@ -28,11 +28,11 @@ class SquareCrop:
 
     def __call__(self, image: Tensor, inputs: Inputs, at_random: bool) -> tuple[Tensor, Tensor]:
         """The crop of a normalised image, without any `banner` at its foot, and its frame."""
-        resized, side, rows = self.resize * self.detail, self.side * self.detail, int(image.shape[1])
-        full_height, width = inputs.get("height", rows), inputs.get("width", int(image.shape[2]))
-        height = max(full_height - inputs.get("banner", 0), 1)
-        image = image[None, :, : max(round(rows * height / full_height), 1)]
-        image = F.interpolate(image, resized, mode="bilinear", antialias=True)[0]
+        resized, side, rows = self.resize * self.detail, self.side * self.detail, image.shape[1]
+        full_height, width = inputs.get("height", rows), inputs.get("width", image.shape[2])
+        height = max(full_height - banner, 1) if (banner := inputs.get("banner")) else full_height
+        image = image[:, : max(round(rows * height / full_height), 1)] if banner else image
+        image = F.interpolate(image[None], resized, mode="bilinear", antialias=True)[0]
         slack = resized - side
         left, top = (
             np.random.default_rng(seed_of(inputs)).integers(slack + 1, size=2).tolist()

@@ -70,6 +70,9 @@ class CommandLine:
         predict.add_argument("--crops", action="store_true", help="cut out each box, into a folder for its class")
         predict.add_argument("--no-pictures", dest="pictures", action="store_false", help="draw nothing")
 
+        export = self.verb("export", "write a model as one ONNX file", "model", "overrides")
+        export.add_argument("-o", "--output", metavar="FILE.onnx", type=Path, required=True)
+
         cache = self.verb("cache", "show the cache of proposals and features")
         cache.add_argument("--clear", action="store_true", help="empty it")
 

@@ -9,6 +9,7 @@ from detectron2.config import CfgNode, configurable
 from detectron2.data import transforms as T
 from torch import nn
 
+from ..ops.sizes import Size
 from ..utils.choices import choose
 from ..utils.errors import UserError
 from ..utils.seeds import seed_of
@@ -16,7 +17,6 @@ from .dataset import Record
 from .images import ImageSource, read_image
 
 type Inputs = dict[str, Any]
-type Size = tuple[int, int]  # height, width
 
 
 class Mapper:

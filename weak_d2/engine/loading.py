@@ -63,9 +63,9 @@ def load_model_config(method: Method, model: str | Path, overrides: Sequence[str
     return cfg
 
 
-def load_weights(cfg: CfgNode, model: str | Path) -> nn.Module:
+def load_weights(cfg: CfgNode, model: str | Path, accelerated: bool = True) -> nn.Module:
     path = find_model_file(model)
-    return load_all(build_blank_model(cfg), read_weights(path), path)
+    return load_all(build_blank_model(cfg, accelerated), read_weights(path), path)
 
 
 def load_model(method: Method, model: str | Path, overrides: Sequence[str] = ()) -> tuple[CfgNode, nn.Module]:

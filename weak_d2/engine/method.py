@@ -14,6 +14,7 @@ from ..config.settings import Settings
 from ..data.dataset import Dataset, Record
 from ..data.mapper import Mapper
 from ..evaluation.evaluator import Evaluator
+from ..modeling.exported import Exported
 from ..utils.choices import choose
 
 type Prediction = dict[str, Any]
@@ -71,6 +72,10 @@ class Method(ABC):
     def convert_weights(self, cfg: CfgNode, weights: Weights) -> Weights:
         """Weights from a checkpoint, under this project's names."""
         return weights
+
+    @abstractmethod
+    def for_export(self, cfg: CfgNode, model: nn.Module) -> Exported:
+        """Or an error that says how to get a model that exports."""
 
     @abstractmethod
     def describe(self, cfg: CfgNode, output: dict[str, Any], width: int, height: int) -> Prediction:

@@ -11,19 +11,20 @@ from .acceleration import accelerate
 from .timm_models import SkipInitialisation
 
 
-def build_model(cfg: CfgNode) -> nn.Module:
-    """Detectron2's `build_model`, with messages for wrong names, and accelerated."""
+def build_model(cfg: CfgNode, accelerated: bool = True) -> nn.Module:
+    """Detectron2's `build_model`, with messages for wrong names."""
     choose(META_ARCH_REGISTRY, "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE)
     choose(ROI_HEADS_REGISTRY, "MODEL.ROI_HEADS.NAME", cfg.MODEL.ROI_HEADS.NAME)
     choose(dict.fromkeys(("cpu", "cuda")).items(), "MODEL.DEVICE", cfg.MODEL.DEVICE.partition(":")[0])
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise UserError("MODEL.DEVICE is cuda, but torch finds no GPU.")
-    return accelerate(build_plain_model(cfg))
+    model = build_plain_model(cfg)
+    return accelerate(model) if accelerated else model
 
 
-def build_blank_model(cfg: CfgNode) -> nn.Module:
+def build_blank_model(cfg: CfgNode, accelerated: bool = True) -> nn.Module:
     """A model whose every weight is about to be loaded. It downloads nothing, and draws no weights."""
     with editing(cfg.clone()) as blank:
         blank.MODEL.TIMM.WEIGHTS = "random"
     with SkipInitialisation():
-        return build_model(blank)
+        return build_model(blank, accelerated)

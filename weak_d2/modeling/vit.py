@@ -56,8 +56,8 @@ class FrozenViT(Backbone):
         return super().train(mode and not self.frozen)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        grid = [(int(side) + self.patch - 1) // self.patch for side in images.shape[2:]]
-        if grid[0] * grid[1] > MAX_PATCHES:
+        grid = [(side + self.patch - 1) // self.patch for side in images.shape[2:]]
+        if not torch.compiler.is_exporting() and grid[0] * grid[1] > MAX_PATCHES:
             raise UserError(
                 f"An input of {grid[1]} x {grid[0]} patches is over a ViT's limit of {MAX_PATCHES:,}. "
                 "Lower INPUT.MAX_SIZE_TEST, TEST.AUG.MIN_SIZES or FDL.CROP."

@@ -88,7 +88,8 @@ class PatchMasks(nn.Module):
                 shares = masks[::2, ::2].flatten(0, 1).T.softmax(1)
                 return masks.max(0).values.T, masks.max(1).values.T, shares @ some_context
 
-            parts = map(summarise, queries.split(max(MOST_PAIRS // len(keys), 1)))
+            is_whole = torch.compiler.is_exporting()  # A graph cannot choose its number of parts.
+            parts = map(summarise, [queries] if is_whole else queries.split(max(MOST_PAIRS // len(keys), 1)))
             columns, rows, context = map(torch.cat, zip(*parts, strict=True))
             centres, log_sides, sharpness = torch.stack([_measure(columns), _measure(rows)], 2).unbind(1)
         offsets = (6 * (centres - places) / log_sides.exp()).clamp(-8, 8)

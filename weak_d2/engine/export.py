@@ -1,0 +1,39 @@
+"""A model as one ONNX file, which needs nothing of ours."""
+
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from torch import nn
+
+from .. import __version__
+from ..ops.resampling import PlainResizing
+from ..utils.files import to_json
+from ..utils.logs import quiet
+from .method import method_of
+
+OPSET = 20  # The first with Gelu. OpenCV 5.1 crashes on its parts.
+EXAMPLE_SIZE = 301, 403  # Any that has nothing special about it.
+
+
+def export_onnx(cfg: CfgNode, model: nn.Module, path: Path) -> None:
+    """`model` is a plain one, on the CPU."""
+    exported, free = method_of(cfg).for_export(cfg, model).eval().requires_grad_(False), torch.export.Dim.DYNAMIC
+    example, sides = (torch.zeros(*EXAMPLE_SIZE, 3, dtype=torch.uint8),), [{0: free, 1: free}]
+    with PlainResizing():
+        traced = torch.export.export(exported, example, dynamic_shapes=sides)
+    with quiet("torch.onnx", "onnxscript", "onnx_ir"):
+        program = torch.onnx.export(
+            traced,
+            input_names=["image"],
+            output_names=exported.output_names,
+            dynamic_shapes=[{0: "height", 1: "width"}],
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    program.model.graph.metadata_props.clear()
+    program.model.metadata_props.update(classes=to_json(cfg.WEAK.CLASSES), weak_d2=__version__)
+    program.save(path, external_data=False)
