@@ -46,7 +46,7 @@ def run(argv: list[str] | None) -> int:
     parser = default_argument_parser()
     add_import_option(parser)
     args = parser.parse_args(argv)
-    on_gpu = setup(args).MODEL.DEVICE != "cpu"
+    on_gpu = setup(args).MODEL.DEVICE.startswith("cuda")
     return launch(partial(work, args), on_gpu, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
 
 

@@ -17,6 +17,18 @@ from weak_d2.modeling.build import build_model
 ROOT = Path(__file__).parent.parent
 TINY = {method: ROOT / f"tests/configs/{method}_tiny.yaml" for method in ("boicr", "fdl")}
 TINY_LAPTOP = {method: ROOT / f"tests/configs/{method}_tiny_laptop.yaml" for method in TINY}
+RECIPES = [
+    "boicr_vgg16",
+    "boicr_dinov2_s",
+    "boicr_dinov2_b",
+    "boicr/student",
+    "boicr/pcl",
+    "boicr/mist",
+    "boicr/vgg16_patches",
+    "boicr/fast_rcnn",
+    "fdl_resnet18",
+    "fdl_dinov2_s",
+]
 
 
 def reference(name):
@@ -56,6 +68,12 @@ def shrunk(config):
     settings = sizes[shipped["WEAK.METHOD"]] | {"MODEL.TIMM.WEIGHTS": "random", "MODEL.DEVICE": "cpu"}
     is_vgg = shipped.get("MODEL.TIMM.NAME", "").startswith("vgg16")
     return settings | ({"MODEL.TIMM.NAME": "vgg16_thin"} if is_vgg else {})  # The golden tests build the real one.
+
+
+def small_recipe(config):
+    """Its method, and small settings."""
+    small_vit = {"MODEL.TIMM.NAME": "test_vit"} if "dinov2" in config or "student" in config else {}
+    return read_config_file(config)["WEAK.METHOD"], shrunk(config) | small_vit
 
 
 def make_cfg(method, data=None, settings=None, config=None):

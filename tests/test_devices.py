@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from helpers import (
+    RECIPES,
     assert_near,
     losses_of,
     make_cfg,
@@ -12,35 +13,20 @@ from helpers import (
     make_model,
     method_object,
     run_cli,
-    shrunk,
+    small_recipe,
     words,
     wrapped,
 )
 
-from weak_d2.config.loading import read_config_file
 from weak_d2.engine.inference import Inference
 
-RECIPES = [
-    "boicr_vgg16",
-    "boicr_dinov2_s",
-    "boicr_dinov2_b",
-    "boicr/student",
-    "boicr/pcl",
-    "boicr/mist",
-    "boicr/vgg16_patches",
-    "boicr/fast_rcnn",
-    "fdl_resnet18",
-    "fdl_dinov2_s",
-]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @pytest.fixture(params=RECIPES)
 def recipe(request):
     """Its config, its method and small settings."""
-    config = request.param
-    small_vit = {"MODEL.TIMM.NAME": "test_vit"} if "dinov2" in config or "student" in config else {}
-    return config, read_config_file(config)["WEAK.METHOD"], shrunk(config) | small_vit
+    return request.param, *small_recipe(request.param)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])

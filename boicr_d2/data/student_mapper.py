@@ -72,17 +72,24 @@ class Pool:
 class StudentMapper(FeatureMapper):
     """In training it draws from all the records that it was prepared with: of a record, it takes only the seed.
 
-    A person's boxes make `person_share` of the samples, however few they are. Without a cache, every sample is a new
-    view of pixels.
+    A person's boxes, however few, make `person_share` of the samples at first and all from step `pseudo_steps`, so
+    that they have the last word. Without a cache, every sample is a new view of pixels.
     """
 
     @configurable
     def __init__(
-        self, *, crop: int, view_patches: int, turned_share: float, person_share: float, **shared: Any
+        self,
+        *,
+        crop: int,
+        view_patches: int,
+        turned_share: float,
+        person_share: float,
+        pseudo_steps: float,
+        **shared: Any,
     ) -> None:
         super().__init__(**shared)
-        self.crop, self.view_patches, self.person_share = crop, view_patches, person_share
-        self.turned_share = turned_share
+        self.crop, self.view_patches, self.turned_share = crop, view_patches, turned_share
+        self.person_share, self.pseudo_steps = person_share, pseudo_steps
         self.views: list[tuple[str, View, Objects]] = []
         self.pools: list[Pool] = []  # The person's first.
 
@@ -95,6 +102,7 @@ class StudentMapper(FeatureMapper):
             "view_patches": student.VIEW_PATCHES,
             "turned_share": student.TURNED_SHARE,
             "person_share": student.PERSON_SHARE,
+            "pseudo_steps": student.PSEUDO_UNTIL * cfg.SOLVER.MAX_ITER,
         }
 
     def _whole(self, record: Record) -> Source:
@@ -177,13 +185,17 @@ class StudentMapper(FeatureMapper):
         maps = torch.cat([torch.from_numpy(arrays[name]) for name in self.model.in_features], 2)
         return Scene(maps, source.objects.moved(scale=np.array(maps.shape[1::-1])))
 
-    def _draw_scene(self, random: np.random.RandomState) -> Scene:
-        pool = self.pools[0 if random.rand() < self.person_share else -1]
-        source, focus = pool.draw(random)
+    def _draw_scene(self, step: int, random: np.random.RandomState) -> Scene:
+        pseudo_share = (1 - self.person_share) * (1 - step / max(self.pseudo_steps, 1))
+
+        def choose(pools: list[Pool]) -> Pool:
+            return pools[-1 if random.rand() < pseudo_share else 0]
+
+        source, focus = choose(self.pools).draw(random)
         scene = self._scene(source).cropped(self.crop, focus, random)
         donors = [each for each in self.pools if each.by_class]
         for _ in range(PASTES if donors and random.rand() < 0.5 else 0):
-            donor, index = donors[random.randint(len(donors))].draw_object(random)
+            donor, index = choose(donors).draw_object(random)
             scene = scene.with_pasted(self._scene(donor).cut_round(index), random)
         return reduce(Scene.mirrored, self._axes_to_flip(random), scene)
 
@@ -197,7 +209,7 @@ class StudentMapper(FeatureMapper):
             view, objects = self._vary(record, random)
             image = self._pixels(record["file_name"], view)
             return {"image": image, "instances": _instances(objects, image.shape[1:], image.shape[:0:-1])}
-        maps, objects = self._draw_scene(random)
+        maps, objects = self._draw_scene(record.get("step", 0), random)
         parts = maps.permute(2, 0, 1)[None].chunk(len(self.model.in_features), 1)
         instances = _instances(objects, [side * self.patch for side in maps.shape[:2]], self.patch)
         return {"features": dict(zip(self.model.in_features, parts, strict=True)), "instances": instances}

@@ -23,7 +23,9 @@ class WithCachedFeatures(nn.Module):
 
     def _run(self, inputs: Inputs) -> dict[str, Any]:
         model = self.model
-        features = {name: values.to(model.device).float() for name, values in inputs["features"].items()}
+        features = {
+            name: values.to(model.device, non_blocking=True).float() for name, values in inputs["features"].items()
+        }
         return (
             model.losses(inputs, features, inputs.get("picture")) if model.training else model.detect(inputs, features)
         )

@@ -46,6 +46,15 @@ def cluster_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
     return -(torch.where(positive, means.clamp(min=EPSILON).log()[bags], own) * targets.weights).mean()
 
 
+def giou_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
+    """(R,), as torchvision's, which waits for a GPU six times."""
+    starts, ends = torch.stack([boxes, wanted]).chunk(2, 2)
+    sides = ends - starts, (ends.amin(0) - starts.amax(0)).clamp(min=0), ends.amax(0) - starts.amin(0)
+    own, shared, hull = (each[..., 0] * each[..., 1] for each in sides)
+    union = own.sum(0) - shared
+    return 2 - shared / (union + 1e-7) - union / (hull + 1e-7)
+
+
 def distillation_scores(agent_scores: Tensor) -> Tensor:
     """Eq. 6: the mean of the K agents' (K, R, C) scores."""
     return agent_scores.mean(0)

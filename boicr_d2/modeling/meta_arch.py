@@ -91,6 +91,7 @@ class BoostedOICR(DetectionModel):
             proposals = proposals[torch.from_numpy(chosen)]
         (seeds,), losses = self.roi_heads(None, features, [proposals], [target])
         if isinstance(seeds, list) and seeds and self.is_time_to_draw():
+            seeds = [each[each.gt_weights > 0] for each in seeds]
             panels = [zip(each.gt_boxes.tensor.tolist(), self._captions(each), strict=True) for each in seeds]
             self.draw("The seeds of each agent", picture() if picture else inputs["image"], panels)
         return losses | proposal_losses

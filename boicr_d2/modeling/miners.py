@@ -14,7 +14,7 @@ from detectron2.utils.registry import Registry
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
-from .proposals.boxes import nesting
+from .proposals.boxes import nesting, sent_to
 
 MINER_REGISTRY = Registry("MINER")
 type Miner = Callable[[Tensor, Tensor], tuple[Tensor, Tensor] | Instances]
@@ -34,6 +34,19 @@ def mine(miner: Miner, boxes: Tensor, scores: Tensor, tags: Tensor, image_size: 
     return as_seeds(boxes[rows], tags[columns], tagged[rows, columns], image_size)
 
 
+def mine_each(
+    miner: Miner, boxes: Tensor, sources: list[Tensor], tags: Tensor, image_size: tuple[int, int]
+) -> list[Instances]:
+    """`mine` for several scores. A miner that gives every tag as many seeds takes them all in one call."""
+    if miner not in (best_box, several_seeds) or not (sources and len(tags)):
+        return [mine(miner, boxes, each, tags, image_size) for each in sources]
+    classes = sources[0].shape[1]
+    columns = torch.cat([tags + index * classes for index in range(len(sources))])
+    seeds = mine(miner, boxes, torch.cat(sources, 1), columns, image_size)
+    seeds.gt_classes, count = seeds.gt_classes % classes, len(seeds) // len(sources)
+    return [seeds[start : start + count] for start in range(0, len(seeds), count)]
+
+
 @MINER_REGISTRY.register()
 def best_box(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Eq. 3: the best proposal of each tag."""
@@ -43,15 +56,19 @@ def best_box(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
 @MINER_REGISTRY.register()
 def several_seeds(
     boxes: Tensor, scores: Tensor, most: int = 6, max_nesting: float = 0.4, floor: float = 0.4
-) -> tuple[Tensor, Tensor]:
-    """A tag's best proposal, then the best that lies apart from those taken, down to `floor` times the best score."""
+) -> Instances:
+    """A tag's best proposal, then the best that lies apart from those taken, down to `floor` times the best score.
+
+    Counting them would wait for a GPU. So each tag has `most`: the spare ones repeat its first, and weigh nothing.
+    """
     remaining, rounds = scores, []
     for _ in range(most):
         rounds.append(remaining.max(0))
         remaining = remaining.masked_fill(nesting(boxes, boxes[rounds[-1].indices]) > max_nesting, -1)
     values, rows = (torch.stack(each, dim=1) for each in zip(*rounds, strict=True))
-    columns, ranks = (values >= floor * values[:, :1]).nonzero(as_tuple=True)
-    return rows[columns, ranks], columns
+    is_good, columns = values >= floor * values[:, :1], torch.arange(len(rows), device=rows.device)
+    rows, columns = rows.where(is_good, rows[:, :1]), columns[:, None].expand_as(rows)
+    return as_seeds(boxes[rows.flatten()], columns.flatten(), (values * is_good).flatten())
 
 
 @MINER_REGISTRY.register()
@@ -80,8 +97,8 @@ def graph_centres(boxes: Tensor, scores: Tensor, edge_iou: float = 0.4, most: in
 
     A centre weighs as much as the best of its neighbours scores.
     """
-    found = []
-    for column, own in enumerate(scores.T.contiguous()):
+    found, device, boxes = [], boxes.device, boxes.cpu()  # A GPU would be waited for at every turn.
+    for column, own in enumerate(scores.T.cpu().contiguous()):
         rows, centres = _top_of_k_means(own), []
         edges = (box_iou(boxes[rows], boxes[rows]) > edge_iou).fill_diagonal_(True)
         while len(rows):
@@ -89,5 +106,5 @@ def graph_centres(boxes: Tensor, scores: Tensor, edge_iou: float = 0.4, most: in
             centres.append((own[rows[neighbours]].max().item(), rows[centre].item(), column))
             rows, edges = rows[~neighbours], edges[~neighbours][:, ~neighbours]
         found += sorted(centres, reverse=True)[:most]
-    weights, chosen, columns = (torch.tensor(each, device=boxes.device) for each in zip(*found, strict=True))
-    return as_seeds(boxes[chosen], columns, weights)
+    weights, chosen, columns = map(torch.tensor, zip(*found, strict=True))
+    return sent_to(device, as_seeds(boxes[chosen], columns, weights))

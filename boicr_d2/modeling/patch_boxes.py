@@ -8,11 +8,12 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
-from torchvision.ops import box_iou, clip_boxes_to_image, generalized_box_iou_loss
+from torchvision.ops import box_iou, clip_boxes_to_image
 
 from weak_d2.utils.errors import UserError
 
 from .extra_heads import EXTRA_HEAD_REGISTRY, ExtraHead, HeadOutputs, Supervision
+from .losses import giou_loss
 from .miners import mine
 from .patches import PATCHES, patch_shape
 from .region_means import region_means, to_cells
@@ -108,5 +109,5 @@ class PatchBoxes(ExtraHead):
         scene = vary(Scene(self.projection(patches), seeds / self.stride, scores, maps))
         weights, owners = point_weights(scene).flatten(0, 1).max(1)
         totals = torch.zeros_like(scene.scores).index_add_(0, owners, weights).clamp(min=1)
-        errors = generalized_box_iou_loss(self._name_boxes(scene.patches).flatten(0, 1), scene.boxes[owners])
+        errors = giou_loss(self._name_boxes(scene.patches).flatten(0, 1), scene.boxes[owners])
         return (errors * weights * (scene.scores / totals)[owners]).sum()

@@ -20,7 +20,7 @@ from .extra_heads import EXTRA_HEAD_REGISTRY, ExtraHead, HeadOutputs, Supervisio
 from .losses import image_loss, mean_losses
 from .miners import as_seeds
 from .patches import PATCHES, normalised_patches
-from .proposals.boxes import boxes_or_whole_image
+from .proposals.boxes import boxes_or_whole_image, sent_to
 from .selection import Selection
 from .supervision import Supervisor
 from .teachers import TEACHER_REGISTRY
@@ -124,7 +124,8 @@ class BoostedOICRHeads(nn.Module):
         if target.has("is_seed"):
             own = target[target.is_seed]
             boxes = torch.cat([own.gt_boxes.tensor.to(boxes.device), boxes])
-            given = as_seeds(own.gt_boxes.tensor, own.gt_classes, torch.ones(len(own)), target.image_size).to(device)
+            given = as_seeds(own.gt_boxes.tensor, own.gt_classes, torch.ones(len(own)), target.image_size)
+            given = sent_to(device, given)
         boxes = boxes[self.box_features.find_distinct(boxes)[0]].to(device, non_blocking=True)
         tags = target.gt_classes.unique().to(device, non_blocking=True)
         outputs = self.run(features, boxes)

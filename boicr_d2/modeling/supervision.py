@@ -13,7 +13,7 @@ from weak_d2.utils.choices import choose
 from .assigners import ASSIGNER_REGISTRY, Assigner, Targets, nearest_seed, with_balanced_seeds
 from .extra_heads import Supervision
 from .losses import AGENT_LOSS_REGISTRY, AgentLoss, weighted_cross_entropy
-from .miners import MINER_REGISTRY, Miner, best_box, mine
+from .miners import MINER_REGISTRY, Miner, best_box, mine_each
 from .thresholds import Thresholds, ThresholdSchedule
 
 
@@ -56,7 +56,7 @@ class Supervisor:
     ) -> Supervision:
         """`sources` are the (R, C) scores that each agent's seeds are mined from, for the tags that are not `given`."""
         unboxed = tags if given is None else tags[~torch.isin(tags, given.gt_classes)]
-        thresholds, seeds = self.thresholds(step), [mine(self.miner, boxes, each, unboxed, size) for each in sources]
+        thresholds, seeds = self.thresholds(step), mine_each(self.miner, boxes, sources, unboxed, size)
         if given is not None:
             seeds = [Instances.cat([given, each]) for each in seeds]
         targets = [

@@ -106,4 +106,4 @@ def run_train(method: Method, args: Namespace) -> int:
     else:
         cfg.MODEL.WEIGHTS = str(start or cfg.MODEL.WEIGHTS)
         work = partial(_train_alone, cfg, args.resume, twice, sources)
-    return launch(work, on_gpu=cfg.MODEL.DEVICE != "cpu")
+    return launch(work, on_gpu=cfg.MODEL.DEVICE.startswith("cuda"))

@@ -1,5 +1,7 @@
+from collections.abc import Callable
+from typing import Self
+
 import torch
-import torch.distributed as dist
 from detectron2.utils import comm
 from torch import Tensor, nn
 
@@ -25,22 +27,26 @@ class Whitening(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("projection", torch.eye(width))
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """The sums stay on the CPU, since Apple's GPUs have no float64."""
+        self.mean, self.projection = fn(self.mean), fn(self.projection)
+        return self
+
     @torch.no_grad()
     def observe(self, vectors: Tensor, labels: Tensor) -> None:
         """Take in (N, V, D) vectors: V views of each of N images."""
+        vectors, labels = map(torch.cat, zip(*comm.all_gather((vectors.cpu(), labels.cpu())), strict=True))
         members = nn.functional.one_hot(labels, len(self.sums)).repeat_interleave(vectors.shape[1], 0).double()
         vectors = vectors.flatten(0, 1).double()
         news = members.sum(0)[:, None], members.T @ vectors, vectors.T @ vectors
         for total, new in zip((self.counts, self.sums, self.products), news, strict=True):
-            if comm.get_world_size() > 1:
-                dist.all_reduce(new)
             total.add_(new)
         between = self.sums.T @ (self.sums / self.counts.clamp(min=1))
         variances, axes = torch.linalg.eigh((self.products - between) / self.counts.sum())
         # The floor stands in until some class has been seen twice.
         shrinkage = variances.mean().maximum(self.products.diagonal().mean() / self.counts.sum() / 20)
-        self.projection.copy_(axes * (variances + shrinkage).rsqrt() @ axes.T)
-        self.mean.copy_(self.sums.sum(0) / self.counts.sum())
+        self.projection.copy_((axes * (variances + shrinkage).rsqrt() @ axes.T).float())
+        self.mean.copy_((self.sums.sum(0) / self.counts.sum()).float())
 
     def forward(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) @ self.projection

@@ -130,4 +130,4 @@ def run_train(method: Method, args: Namespace) -> int:
     cfg = configure(method, args)
     twice = choose_data(method, cfg, args.data, args.val)
     work = partial(train, cfg, args.resume, keeps_protocol=False, scores_by_second_model=twice)
-    return launch(work, on_gpu=cfg.MODEL.DEVICE != "cpu")
+    return launch(work, on_gpu=cfg.MODEL.DEVICE.startswith("cuda"))

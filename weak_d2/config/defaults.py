@@ -17,10 +17,10 @@ def add_weak_config(cfg: CfgNode, method: str) -> None:
     cfg.WEAK.HOLD_OUT_BY = "content"
     # Train on the held-out images too. A second model, trained without them, then gives the score.
     cfg.WEAK.LEARN_HELD_OUT = False
-    # "float32"; "bfloat16"; "auto": bfloat16 on a GPU that has it; "fastest": on such a CPU too. Losses are float32.
-    # SOLVER.AMP.ENABLED means "bfloat16".
+    # "float32"; "bfloat16"; "fastest": bfloat16 where the hardware has it; "auto": only with SOLVER.AMP.ENABLED.
+    # Losses are float32.
     cfg.WEAK.PRECISION = "auto"
-    # For a ViT on a CPU: outside training, run an image on each thread. Faster, but each needs an image's memory.
+    # For a ViT: run an image on each thread, which also keeps a GPU fed. Faster, but each needs an image's memory.
     cfg.WEAK.IMAGE_PER_THREAD = False
     # Pictures in each gallery of the report.
     cfg.WEAK.GALLERY_SIZE = 8

@@ -62,10 +62,11 @@ class TrainLoader(_Loader):
         self.batch_size, self.seed, self.pin_memory, self.first_step = batch_size, seed, pin_memory, 0
 
     def __getitem__(self, position: int) -> Inputs:
-        """Each sample has a `seed` for the choices made about it."""
+        """Each sample has a `seed` for the choices made about it, and its `step`."""
         epoch, offset = divmod(position, len(self.records))
         record = self.records[_epoch_order(self.seed, epoch, len(self.records))[offset]]
-        return self.mapper(record | {"seed": derive_seed(self.seed, "sample", position)})
+        seed = derive_seed(self.seed, "sample", position)
+        return self.mapper(record | {"seed": seed, "step": position // self.batch_size})
 
     def __iter__(self) -> Generator[list[Inputs]]:
         size, rank, processes = self.batch_size, comm.get_rank(), comm.get_world_size()

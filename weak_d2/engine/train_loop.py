@@ -45,10 +45,11 @@ class AccumulatingTrainer(TrainerBase):
         super().__init__()
         self.model, self.data_loader, self.optimizer = model, data_loader, optimizer
         self.runtime, self.images_per_pass, self.clip, self.seed = runtime, images_per_pass, clip, seed
-        devices = None if runtime.device == "cpu" else [comm.get_local_rank()]
+        devices = [comm.get_local_rank()] if runtime.device == "cuda" else None
         self._forward = create_ddp_model(wrapper.train(), device_ids=devices, broadcast_buffers=False)
         self.unread_losses: list[Losses] = []
-        self.image_per_thread = images_train_apart and runtime.image_per_thread and comm.get_world_size() == 1
+        is_alone_on_cpu = runtime.device == "cpu" and comm.get_world_size() == 1
+        self.image_per_thread = images_train_apart and runtime.image_per_thread and is_alone_on_cpu
         self._pool: Executor | None = None
 
     @cached_property

@@ -15,9 +15,9 @@ def build_model(cfg: CfgNode, accelerated: bool = True) -> nn.Module:
     """Detectron2's `build_model`, with messages for wrong names."""
     choose(META_ARCH_REGISTRY, "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE)
     choose(ROI_HEADS_REGISTRY, "MODEL.ROI_HEADS.NAME", cfg.MODEL.ROI_HEADS.NAME)
-    choose(dict.fromkeys(("cpu", "cuda")).items(), "MODEL.DEVICE", cfg.MODEL.DEVICE.partition(":")[0])
-    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        raise UserError("MODEL.DEVICE is cuda, but torch finds no GPU.")
+    devices = {"cpu": torch.cpu, "cuda": torch.cuda, "mps": torch.mps}
+    if not choose(devices.items(), "MODEL.DEVICE", cfg.MODEL.DEVICE.partition(":")[0]).is_available():
+        raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but torch finds no GPU of that kind.")
     model = build_plain_model(cfg)
     return accelerate(model) if accelerated else model
 

@@ -14,8 +14,8 @@ from .simd import WIDTH, empty, load, splat, store, where_greater
 
 def snap_to_grid(boxes: Tensor, scale: float) -> Tensor:
     """The cells that RoIPool takes for the corners of `boxes`: rounded, with halves away from zero."""
-    cells = (boxes * scale).double()
-    return (cells + cells.sign() / 2).long()
+    cells = boxes * scale
+    return cells.long() + (2 * cells.frac()).long()
 
 
 def _bin_edges(first: Tensor, last: Tensor, bins: int, size: int) -> Tensor:

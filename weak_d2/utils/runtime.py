@@ -15,21 +15,20 @@ def _has_bfloat16(device: str) -> bool:
     """Emulated bfloat16 is slower than float32."""
     if device == "cuda":
         return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class Runtime(NamedTuple):
-    device: str = "cpu"  # or "cuda"
+    device: str = "cpu"  # "cuda" or "mps"
     bfloat16: bool = False
     image_per_thread: bool = False
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> Self:
         device = cfg.MODEL.DEVICE.partition(":")[0]
-        native = _has_bfloat16(device)
-        options = {"auto": native and device == "cuda", "fastest": native, "float32": False, "bfloat16": True}
+        options = {"auto": False, "fastest": _has_bfloat16(device), "float32": False, "bfloat16": True}
         bfloat16 = choose(options.items(), "WEAK.PRECISION", cfg.WEAK.PRECISION) or cfg.SOLVER.AMP.ENABLED
-        return cls(device, bfloat16, cfg.WEAK.IMAGE_PER_THREAD and device == "cpu")
+        return cls(device, bfloat16, cfg.WEAK.IMAGE_PER_THREAD and device != "mps")  # Its queue takes one thread.
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, self.bfloat16)

@@ -13,6 +13,13 @@ def as_proposals(boxes: np.ndarray | Tensor, image_size: tuple[int, ...]) -> Ins
     return Instances(image_size, proposal_boxes=clipped, objectness_logits=clipped.tensor.new_zeros(len(clipped)))
 
 
+def sent_to(device: torch.device, boxes: Instances) -> Instances:
+    """Its `gt_boxes` and plain tensors. `Instances.to` would wait for a GPU."""
+    fields = {name: each for name, each in boxes.get_fields().items() if isinstance(each, Tensor)}
+    sent = {name: each.to(device, non_blocking=True) for name, each in fields.items()}
+    return Instances(boxes.image_size, gt_boxes=Boxes(boxes.gt_boxes.tensor.to(device, non_blocking=True)), **sent)
+
+
 def boxes_or_whole_image(proposals: Instances) -> Tensor:
     boxes = proposals.proposal_boxes.tensor
     return boxes if len(boxes) else boxes.new_tensor([[0, 0, *proposals.image_size[::-1]]])

@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from detectron2.structures import Instances
 from torch import Tensor
-from torchvision.ops import box_iou, generalized_box_iou_loss
+from torchvision.ops import box_iou
 
+from ..losses import giou_loss
 from .head import DenseOutput
 from .masks import cell_centres
 
@@ -55,7 +56,7 @@ def dense_losses(output: DenseOutput, boxes: Instances, patch: float) -> dict[st
     overlaps = box_iou(output.boxes.detach(), corners).gather(1, owners[:, None])[:, 0]
     quality = overlaps * (2 * near).clamp(max=1) * trust
     weights = torch.lerp(weights, shares.clamp(min=0.3)[:, None], own)
-    misfit = generalized_box_iou_loss(output.boxes, wanted) + generalized_box_iou_loss(output.guesses, wanted) / 2
+    misfit = giou_loss(output.boxes, wanted) + giou_loss(output.guesses, wanted) / 2
     shadows = shadow_loss(output.columns, wanted[:, 0::2]) + shadow_loss(output.rows, wanted[:, 1::2])
     return {
         "loss_scores": (quality_focal_loss(output.logits, own * quality[:, None]) * weights).sum(),

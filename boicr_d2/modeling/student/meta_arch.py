@@ -14,6 +14,7 @@ from weak_d2.utils.choices import choose
 from weak_d2.utils.errors import UserError
 
 from ..detection_model import DetectionModel, Features, image_size
+from ..proposals.boxes import sent_to
 from ..selection import Selection
 from .head import DenseHead
 from .losses import dense_losses
@@ -88,7 +89,7 @@ class Student(DetectionModel):
     def losses(self, inputs: Inputs, features: Features, picture: Callable[[], Tensor] | None = None) -> Features:
         if "instances" not in inputs:
             raise UserError("The student learns from `instances`, which a training input must have.")
-        boxes = inputs["instances"].to(self.device)
+        boxes = sent_to(self.device, inputs["instances"])
         if not boxes.has("gt_weights"):
             boxes.gt_weights = torch.ones_like(boxes.gt_classes, dtype=torch.float32)
         output = self.head(features)

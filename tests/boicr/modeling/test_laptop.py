@@ -23,7 +23,7 @@ from helpers import (
 from boicr_d2 import Detector
 from boicr_d2.modeling import Targets, Thresholds, as_seeds, best_box, nearest_seed, with_balanced_seeds
 from boicr_d2.modeling.extra_heads import HeadOutputs, Supervision
-from boicr_d2.modeling.miners import mine, several_seeds
+from boicr_d2.modeling.miners import mine, mine_each, several_seeds
 from boicr_d2.modeling.patches import normalised_patches
 from boicr_d2.modeling.proposals.clusters import merge_clusters
 from boicr_d2.modeling.region_means import inner_grid, outer_strips, region_means, to_cells
@@ -87,8 +87,18 @@ def test_the_grid_covers_the_box_and_the_strips_lie_outside():
 def test_several_seeds_takes_good_boxes_that_lie_apart():
     whole, part, neighbour, group, weak = [0, 0, 10, 10], [1, 1, 3, 3], [8, 0, 18, 10], [0, 0, 70, 10], [60, 0, 70, 10]
     boxes = torch.tensor([whole, part, neighbour, group, weak], dtype=torch.float32)
-    rows, columns = several_seeds(boxes, torch.tensor([[0.9, 0.8, 0.7, 0.6, 0.1], [0.1, 0.1, 0.1, 0.9, 0.8]]).T)
-    assert (rows.tolist(), columns.tolist()) == ([0, 2, 3], [0, 0, 1])
+    seeds = several_seeds(boxes, torch.tensor([[0.9, 0.8, 0.7, 0.6, 0.1], [0.1, 0.1, 0.1, 0.9, 0.8]]).T)
+    assert seeds.gt_boxes.tensor.tolist() == [whole, neighbour, *[whole] * 4, *[group] * 6]
+    assert seeds.gt_classes.tolist() == [0] * 6 + [1] * 6
+    assert_near(seeds.gt_weights, [0.9, 0.7, 0, 0, 0, 0, 0.9, 0, 0, 0, 0, 0])
+
+
+@pytest.mark.parametrize("miner", [best_box, several_seeds])
+def test_agents_mined_together_get_what_each_would_alone(miner):
+    boxes, tags = torch.from_numpy(random_boxes(np.random.default_rng(0), 50)), torch.tensor([1, 3])
+    sources = list(torch.rand(3, 50, 5) ** 4)
+    for ours, scores in zip(mine_each(miner, boxes, sources, tags, (9, 9)), sources, strict=True):
+        assert str(ours) == str(mine(miner, boxes, scores, tags, (9, 9)))
 
 
 def test_balanced_seeds_count_alike_however_many_follow_them():

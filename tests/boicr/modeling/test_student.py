@@ -4,10 +4,12 @@ import torch
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Boxes, Instances
 from helpers import assert_near, random_boxes
+from torchvision.ops import generalized_box_iou_loss
 
 from boicr_d2.data.augmentation import Objects, Scene
 from boicr_d2.modeling import DenseHead, Selection, Student
 from boicr_d2.modeling.detection_model import DetectionModel
+from boicr_d2.modeling.losses import giou_loss
 from boicr_d2.modeling.student import masks
 from boicr_d2.modeling.student.head import DenseOutput
 from boicr_d2.modeling.student.losses import dense_losses, shadow_loss
@@ -166,3 +168,10 @@ def test_muon_steps_as_torchs_muon_and_adamw_do():
             optimizer.step()
     for before, own, other in zip(start, ours, theirs, strict=True):
         assert_near(own - before, other - before, 0.05)
+
+
+def test_the_giou_loss_is_torchvisions():
+    boxes, wanted = (torch.tensor(random_boxes(np.random.default_rng(seed), 40), requires_grad=True) for seed in (0, 1))
+    ours, theirs = (loss(boxes, wanted) for loss in (giou_loss, generalized_box_iou_loss))
+    assert_near(ours, theirs)
+    assert_near(*(torch.autograd.grad(each.sum(), boxes)[0] for each in (ours, theirs)))
