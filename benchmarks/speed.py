@@ -29,12 +29,13 @@ from weak_d2.data.mapper import Mapper
 from weak_d2.engine.loading import load_config
 from weak_d2.engine.solver import build_optimizer
 from weak_d2.modeling.build import build_model
+from weak_d2.modeling.folding import with_norms_folded
 from weak_d2.utils.runtime import Runtime
 
 from .plain import build_plain_model
 
 METHODS = {"boicr_vgg16": boicr_d2.method.METHOD, "fdl_resnet50": fdl_d2.method.METHOD}
-GAP_LIMITS = {"cpu": 1e-3, "cuda": 0.1}  # On a GPU, ours is in bfloat16.
+GAP_LIMITS = {"cpu": 1e-3, "cuda": 0.1}  # On a GPU, the two sides may round to TF32 in other places.
 
 
 class Work(NamedTuple):
@@ -98,6 +99,7 @@ def measure(name: str, plain: bool, overrides: list[str]) -> Result:
     register_data(cfg)
     torch.manual_seed(0)
     network = build_plain_model(cfg) if plain else build_model(cfg)
+    network = network if plain or work.trains else with_norms_folded(network)
     model = method.wrap_model(cfg, network).train(work.trains)
     optimizer = build_optimizer(cfg, network)
     for group in optimizer.param_groups:

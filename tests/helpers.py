@@ -1,3 +1,4 @@
+import re
 import zlib
 from importlib import import_module
 from pathlib import Path
@@ -154,3 +155,7 @@ def contents(folder):
 
 def visible(folder):
     return {path.relative_to(folder): content for path, content in contents(folder).items() if "/." not in str(path)}
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -8,14 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TINY, make_cfg, run_cli
+from helpers import ROOT, TINY, examples, make_cfg, run_cli
 
 from weak_d2 import CONFIG_FOLDER
 from weak_d2.config.settings import flatten
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -27,7 +23,7 @@ def demo_folder(toys, birds, tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("demo_folder")
 def test_the_guide(capsys):
-    for line in "".join(examples("docs/own-data.md", "sh")).splitlines():
+    for line in "".join(examples("docs/own-data.md", "sh") + examples("docs/predicting.md", "sh")).splitlines():
         method, verb, *words = shlex.split(line)
         assert run_cli(method, verb, *words, *["--config", TINY[method]] * (verb == "train")) == 0, line
     capsys.readouterr()

@@ -13,7 +13,7 @@ PATCHES = "patches"
 
 
 def whole_patches(size: Size, long_side: int, patch: int) -> Size:
-    counts = (rounded_ratio(each * long_side, torch.sym_max(*size) * patch) for each in size)
+    counts = (rounded_ratio(each * long_side, at_least(torch.sym_max(*size), 1) * patch) for each in size)
     height, width = (at_least(count, 3) * patch for count in counts)
     return height, width
 

@@ -13,6 +13,7 @@ from ..checkpoint.model_file import read_training_images
 from ..data.loaders import TestLoader
 from ..data.mapper import Inputs
 from ..evaluation.evaluator import Evaluator
+from ..modeling.folding import with_norms_folded
 from ..utils.runtime import Runtime
 from .method import method_of
 
@@ -22,7 +23,8 @@ class Inference:
 
     def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
         self.model = model
-        self.runtime, self._wrapper = Runtime.from_config(cfg), method_of(cfg).wrap_model(cfg, model)
+        self.runtime = Runtime.from_config(cfg)
+        self._wrapper = method_of(cfg).wrap_model(cfg, with_norms_folded(model))
 
     @torch.no_grad()
     def __call__(self, batch: list[Inputs]) -> list[dict[str, Any]]:

@@ -31,7 +31,8 @@ def resample(values: Tensor, axis: int, length: int, mode: str = "bilinear") -> 
     places = (centres - radius * reach + 0.5).floor() + taps
     weights = kernel(((places + 0.5 - centres) / reach).abs()) * ((places >= 0) & (places < old))
     weights = (weights / weights.sum(1, keepdim=True))[..., *[None] * (values.ndim - axis - 1)]
-    return (values[*[slice(None)] * axis, places.long().clamp(0, old - 1)] * weights).sum(axis + 1)
+    index: Any = *[slice(None)] * axis, places.long().clamp(0, old - 1)
+    return (values[index] * weights).sum(axis + 1)
 
 
 def resize_pixels(image: Tensor, size: Size) -> Tensor:

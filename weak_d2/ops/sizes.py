@@ -1,11 +1,13 @@
 """Arithmetic on sizes that an exported model knows only when it runs. Otherwise they are plain numbers."""
 
+from typing import Any
+
 import torch
 
 type Size = tuple[int, int]  # height, width
 
 
-def at_least(size: int, least: int) -> int:
+def at_least(size: Any, least: int) -> int:
     """`max`. The exporter sees a new unknown, since it would take hours to simplify nested formulas."""
     if not isinstance(size, torch.SymInt):
         return max(size, least)

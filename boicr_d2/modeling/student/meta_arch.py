@@ -25,7 +25,7 @@ type Span = tuple[int, int]  # start, length
 
 
 def count_tiles(patches: int, most: int) -> int:
-    return torch.sym_max(patches - 2 * TILE_MARGIN - 1, 0) // (most - 2 * TILE_MARGIN) + 1
+    return at_least(patches - 2 * TILE_MARGIN - 1, 0) // (most - 2 * TILE_MARGIN) + 1
 
 
 def _tiles(patches: int, most: int, slots: int) -> list[tuple[Span, Span]]:

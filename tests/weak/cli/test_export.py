@@ -8,7 +8,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import ROOT, assert_near, make_cfg, make_model, run_cli, shrunk, write, write_image
+from helpers import ROOT, assert_near, examples, make_cfg, make_model, run_cli, shrunk, write, write_image
 from PIL import Image
 
 from boicr_d2 import Detector
@@ -45,7 +45,7 @@ def forward(network, image, names):
     return network.forward(names)
 
 
-def test_the_student_with_tiles(data, tmp_path):
+def test_the_student_with_tiles(data, tmp_path, monkeypatch):
     settings = {"MODEL.TIMM.NAME": "vit_thin", "INPUT.MAX_SIZE_TEST": 196, "BOICR.STUDENT.TILE_PATCHES": 12}
     network = export("boicr", "boicr/student", settings | {"BOICR.KEEP_SCORE": 0.02}, data, tmp_path)
     detector = Detector.load(tmp_path)
@@ -57,6 +57,11 @@ def test_the_student_with_tiles(data, tmp_path):
         assert [detector.classes[label] for label in labels] == [each["label"] for each in expected] != []
         assert_near(scores, [each["score"] for each in expected], 0.01)
         assert_near(boxes, [each["box"] for each in expected], 0.01)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx").rename("detector.onnx")
+    best = detector(write_image(tmp_path / "photo.jpg", (196, 140)))["detections"][0]
+    exec(examples("docs/predicting.md", "python")[0], found := {})
+    assert_near(found["boxes"][0], best["box"], 0.01)
 
 
 @pytest.mark.parametrize(("config", "backbone"), [("fdl_dinov2_s", "vit_thin"), ("fdl_resnet50", "resnet_thin")])

@@ -17,6 +17,7 @@ from torch import nn
 from benchmarks.plain import build_plain_model
 from boicr_d2.modeling.proposals.boxes import as_proposals
 from weak_d2 import accelerate
+from weak_d2.modeling.folding import with_norms_folded
 from weak_d2.ops import products
 from weak_d2.ops.compiling import compiled
 from weak_d2.ops.roi_pool import VectorisedRoIPool
@@ -146,7 +147,14 @@ def test_the_classifier_predicts_as_its_plain_twin(birds):
     cfg = make_cfg("fdl", birds, settings)
     fast, plain = make_model(cfg).eval(), plain_twin(cfg).eval()
     inputs = make_inputs(cfg, fast, 2, is_train=False)
-    for ours, theirs in zip(fast(inputs), plain(inputs), strict=True):
+    for norm in (each for each in plain.modules() if isinstance(each, nn.BatchNorm2d)):
+        for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            values.uniform_(0.5, 1)
+    fast.load_state_dict(plain.state_dict())
+    folded = with_norms_folded(fast)
+    assert not any(isinstance(each, nn.BatchNorm2d) for each in folded.modules())
+    assert all(values.equal(plain.state_dict()[name]) for name, values in fast.state_dict().items())
+    for ours, theirs in zip(folded(inputs), plain(inputs), strict=True):
         for name in ("probabilities", "part_boxes", "attention"):
             assert_near(ours[name], theirs[name])
 
