@@ -67,6 +67,9 @@ def add_persons_boxes(datasets: list[Dataset], names: Sequence[str]) -> list[Dat
     spellings = {label.casefold(): label for each in reversed([*datasets, *sources]) for label in each.classes}
     known = dict.fromkeys(label.casefold() for each in [*datasets, *sources] for label in each.classes)
     classes = [spellings[label] for label in known]
+    tagged = {label.casefold() for each in datasets for label in each.classes}
+    if new := [label for label in classes if label.casefold() not in tagged]:  # Perhaps mistyped.
+        logger.warning("The boxes bring classes that %s lacks: %s.", datasets[0].name, some_of(new))
     records = [*each.with_classes(classes).records for each in sources]
     boxed = {record.get("original") or content_digest(record["file_name"]): record for record in records}
     ever_boxed = {box["category_id"] for record in boxed.values() for box in true_boxes(record)}

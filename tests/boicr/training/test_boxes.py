@@ -17,6 +17,7 @@ from helpers import (
     make_model,
     make_records,
     run_cli,
+    shrunk,
     wrapped,
     write,
     write_image,
@@ -347,3 +348,29 @@ def test_a_persons_empty_image_counts_though_a_model_found_nothing_in_it(toys, r
 def test_a_setting_that_the_student_refuses_stops_the_run_before_it_begins(toys, tmp_path):
     assert train(toys / "tags.csv", "-o", tmp_path / "run", "TEST.AUG.ENABLED", True, *FROM_TAGS) == 2
     assert not (tmp_path / "run").exists()
+
+
+def test_a_class_that_only_the_boxes_have_is_named(toys, tmp_path, caplog):
+    file = some_boxes(toys, tmp_path / "few.json", range(12))
+    registered(toys / "tags.csv", file)
+    assert "bring classes" not in caplog.text
+    registered(toys / "tags.csv", write(file, file.read_text().replace('"star"', '"stra"')))
+    assert "tags.csv lacks: stra." in caplog.text
+
+
+def test_training_ends_on_a_persons_boxes_alone(toys, tmp_path, monkeypatch):
+    settings = {"MODEL.TIMM.NAME": "test_vit", "SOLVER.MAX_ITER": 100}
+    cfg = make_cfg("boicr", toys / "boxes.json", shrunk("boicr/student") | settings, "boicr/student")
+    model, (person, other) = make_model(cfg), make_records(cfg)[:2]
+    mapper, drawn = make_mapper(cfg, model, True), []
+    mapper.prepare(model, [person, {key: value for key, value in other.items() if key != "boxed_by_person"}])
+    scene = mapper._scene
+    monkeypatch.setattr(mapper, "_scene", lambda source: drawn.append(source.file) or scene(source))
+
+    def pseudo_share(step):
+        drawn.clear()
+        for seed in range(60):
+            mapper(person | {"seed": seed, "step": step})
+        return drawn.count(other["file_name"]) / len(drawn)
+
+    assert [*map(pseudo_share, (0, 35, 70))] == [pytest.approx(0.8, abs=0.1), pytest.approx(0.4, abs=0.1), 0]
