@@ -73,7 +73,7 @@ def main() -> None:
     for name, each_image in results.items():
         found = concatenate(each_image)
         summary = score_detections(records, detector.classes, found, best_of_each_class(found), None).summary
-        rows.append([name, len(found.scores), sum(map(count_agreeing, each_image, ours)), summary["mAP"]])
+        rows.append([name, len(found.scores), sum(map(count_agreeing, each_image, ours, strict=True)), summary["mAP"]])
     print(tabulate(rows, ["Reader", "Boxes", "That agree with predict's", "mAP"], "github", floatfmt=".2f"))
 
 

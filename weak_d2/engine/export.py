@@ -34,6 +34,8 @@ def export_onnx(cfg: CfgNode, model: nn.Module, path: Path) -> None:
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+        for value in (each for each in node.outputs if not each.is_graph_output()):
+            value.shape = None  # ONNX Runtime would trust the bound that stands for the size of NMS's output.
     program.model.graph.metadata_props.clear()
     program.model.metadata_props.update(classes=to_json(cfg.WEAK.CLASSES), weak_d2=__version__)
     program.save(path, external_data=False)

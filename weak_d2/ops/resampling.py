@@ -30,9 +30,10 @@ def resample(values: Tensor, axis: int, length: int, mode: str = "bilinear") -> 
     taps = torch.arange(at_least(2 * radius * ((old + length - 1) // length), 2))
     places = (centres - radius * reach + 0.5).floor() + taps
     weights = kernel(((places + 0.5 - centres) / reach).abs()) * ((places >= 0) & (places < old))
-    weights = (weights / weights.sum(1, keepdim=True))[..., *[None] * (values.ndim - axis - 1)]
-    index: Any = *[slice(None)] * axis, places.long().clamp(0, old - 1)
-    return (values[index] * weights).sum(axis + 1)
+    lines = values.transpose(0, axis).contiguous()
+    near = F.embedding(places.long().clamp(0, old - 1), lines.flatten(1))  # It becomes ONNX's plain, fast Gather.
+    sums = (weights / weights.sum(1, keepdim=True))[:, None] @ near
+    return sums.view(length, *lines.shape[1:]).transpose(0, axis)
 
 
 def resize_pixels(image: Tensor, size: Size) -> Tensor:
