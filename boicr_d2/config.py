@@ -94,8 +94,7 @@ def add_boicr_config(cfg: CfgNode) -> None:
     student.CROP_PATCHES = 28  # The side of a training sample, unless its objects need more.
     student.VIEW_PATCHES = 200_000  # The backbone's work on rescaled views of a person's images, in all.
     student.TURNED_SHARE = 0.75  # Of those views, which lie any way up. With INPUT.RANDOM_FLIP none, no view is turned.
-    student.PERSON_SHARE = 0.2  # Of the first samples, where there are pseudo-boxes too.
-    student.PSEUDO_UNTIL = 0.7  # By this share of the run, it has risen to all.
+    student.PERSON_SHARE = 0.6  # Of the samples, where there are pseudo-boxes too.
     student.SHORT_SHARE = 0.35  # Of the usual steps and views, with `--from` or without a person's boxes.
     student.FOLDS = 3  # Of the cross-validation on a person's boxes; 0 for none.
 

@@ -18,6 +18,7 @@ class Objects(NamedTuple):
     corners: np.ndarray  # (N, 4)
     classes: np.ndarray
     confidences: np.ndarray
+    teach_extents: np.ndarray
 
     def moved(self, by: np.ndarray | tuple[float, float] = (0, 0), scale: np.ndarray | float = 1) -> Objects:
         """Both are for x and y."""
@@ -38,7 +39,7 @@ class Objects(NamedTuple):
     def seen_in(self, window: np.ndarray) -> Objects:
         """Those that show in an x0, y0, x1, y1 window, measured from its corner."""
         shares = self.shares_inside(window)
-        columns = self._clipped(window), self.classes, self.confidences * (shares >= MIN_VISIBLE)
+        columns = self._clipped(window), self.classes, self.confidences * (shares >= MIN_VISIBLE), self.teach_extents
         return Objects(*(each[shares > 0] for each in columns)).moved(-window[:2])
 
     def joined(self, others: Objects) -> Objects:

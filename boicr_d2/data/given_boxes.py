@@ -26,6 +26,7 @@ class GivenBox(NamedTuple):
     corners: list[float]
     label: str  # A name in casefold, since classes are numbered, and spelt, later.
     confidence: float  # A person's is 1. At 0, what lies there is taught neither as the class nor as background.
+    teaches_extent: bool = True  # Otherwise it teaches only that the class is there.
 
 
 def is_boxed(record: Record) -> bool:

@@ -82,15 +82,15 @@ class DetectionMapper(Mapper):
             inputs["instances"] = instances
         inputs |= self.seeds(record, transforms, size)
 
-    def given_boxes(self, record: Record) -> list[tuple[list[float], int, float]]:
+    def given_boxes(self, record: Record) -> list[tuple[list[float], int, float, bool]]:
         """Its `GivenBox`es of the model's classes, with their numbers."""
         boxes, indices = record.get("given_boxes", ()), self.class_indices
-        return [(box, indices[label], confidence) for box, label, confidence in boxes if label in indices]
+        return [(box, indices[label], *rest) for box, label, *rest in boxes if label in indices]
 
     def seeds(self, record: Record, transforms: T.Transform, size: Size) -> Inputs:
         if not (self.is_train and (sure := [each for each in self.given_boxes(record) if each[2]])):
             return {}
-        corners, classes, _ = zip(*sure, strict=True)
+        corners, classes, *_ = zip(*sure, strict=True)
         boxes = Boxes(torch.from_numpy(transforms.apply_box(np.array(corners))))
         boxes.clip(size)
         seeds = Instances(size, gt_classes=torch.tensor(classes), gt_boxes=boxes, is_seed=torch.ones(len(boxes)).bool())

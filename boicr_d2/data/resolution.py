@@ -21,7 +21,7 @@ def choose_long_side(records: list[Record]) -> int:
     """
     shares = defaultdict[str, list[float]](list)
     for record in filter(is_boxed, records):
-        for (x0, y0, x1, y1), label, confidence in record["given_boxes"]:
+        for (x0, y0, x1, y1), label, confidence, _ in record["given_boxes"]:
             shares[label] += [np.sqrt((x1 - x0) * (y1 - y0)) / max(record["width"], record["height"])] * bool(
                 confidence
             )

@@ -72,24 +72,17 @@ class Pool:
 class StudentMapper(FeatureMapper):
     """In training it draws from all the records that it was prepared with: of a record, it takes only the seed.
 
-    A person's boxes, however few, make `person_share` of the samples at first and all from step `pseudo_steps`, so
-    that they have the last word. Without a cache, every sample is a new view of pixels.
+    A person's boxes make `person_share` of the samples, however few they are. Without a cache, every sample is a new
+    view of pixels.
     """
 
     @configurable
     def __init__(
-        self,
-        *,
-        crop: int,
-        view_patches: int,
-        turned_share: float,
-        person_share: float,
-        pseudo_steps: float,
-        **shared: Any,
+        self, *, crop: int, view_patches: int, turned_share: float, person_share: float, **shared: Any
     ) -> None:
         super().__init__(**shared)
-        self.crop, self.view_patches, self.turned_share = crop, view_patches, turned_share
-        self.person_share, self.pseudo_steps = person_share, pseudo_steps
+        self.crop, self.view_patches, self.person_share = crop, view_patches, person_share
+        self.turned_share = turned_share
         self.views: list[tuple[str, View, Objects]] = []
         self.pools: list[Pool] = []  # The person's first.
 
@@ -102,7 +95,6 @@ class StudentMapper(FeatureMapper):
             "view_patches": student.VIEW_PATCHES,
             "turned_share": student.TURNED_SHARE,
             "person_share": student.PERSON_SHARE,
-            "pseudo_steps": student.PSEUDO_UNTIL * cfg.SOLVER.MAX_ITER,
         }
 
     def _whole(self, record: Record) -> Source:
@@ -110,9 +102,10 @@ class StudentMapper(FeatureMapper):
         sides = np.array([record["width"], record["height"]] * 2)
         boxes: list[Any] = [((corners / sides).clip(0, 1), *rest) for corners, *rest in self.given_boxes(record)]
         boxes = [box for box in boxes if (box[0][2:] > box[0][:2]).all()]
-        boxes += [(np.array([0.0, 0, 1, 1]), tag, 0) for tag in set(record["tags"]) - {box[1] for box in boxes}]
-        corners, classes, confidences = zip(*boxes, strict=True) if boxes else ((), (), ())
-        objects = Objects(np.reshape(corners, (-1, 4)), np.array(classes, int), np.array(confidences, np.float32))
+        boxes += [(np.array([0.0, 0, 1, 1]), tag, 0, False) for tag in set(record["tags"]) - {box[1] for box in boxes}]
+        corners, classes, confidences, extents = zip(*boxes, strict=True) if boxes else [()] * 4
+        weights = np.array(confidences, np.float32)
+        objects = Objects(np.reshape(corners, (-1, 4)), np.array(classes, int), weights, np.array(extents, bool))
         return Source(record["file_name"], None, objects)
 
     def _vary(self, record: Record, random: np.random.RandomState) -> tuple[View, Objects]:
@@ -185,11 +178,9 @@ class StudentMapper(FeatureMapper):
         maps = torch.cat([torch.from_numpy(arrays[name]) for name in self.model.in_features], 2)
         return Scene(maps, source.objects.moved(scale=np.array(maps.shape[1::-1])))
 
-    def _draw_scene(self, step: int, random: np.random.RandomState) -> Scene:
-        pseudo_share = (1 - self.person_share) * (1 - step / max(self.pseudo_steps, 1))
-
+    def _draw_scene(self, random: np.random.RandomState) -> Scene:
         def choose(pools: list[Pool]) -> Pool:
-            return pools[-1 if random.rand() < pseudo_share else 0]
+            return pools[-1 if random.rand() < 1 - self.person_share else 0]
 
         source, focus = choose(self.pools).draw(random)
         scene = self._scene(source).cropped(self.crop, focus, random)
@@ -209,12 +200,12 @@ class StudentMapper(FeatureMapper):
             view, objects = self._vary(record, random)
             image = self._pixels(record["file_name"], view)
             return {"image": image, "instances": _instances(objects, image.shape[1:], image.shape[:0:-1])}
-        maps, objects = self._draw_scene(record.get("step", 0), random)
+        maps, objects = self._draw_scene(random)
         parts = maps.permute(2, 0, 1)[None].chunk(len(self.model.in_features), 1)
         instances = _instances(objects, [side * self.patch for side in maps.shape[:2]], self.patch)
         return {"features": dict(zip(self.model.in_features, parts, strict=True)), "instances": instances}
 
 
 def _instances(objects: Objects, size: Sequence[int], scale: Any) -> Instances:
-    corners, classes, confidences = map(torch.from_numpy, objects.moved(scale=np.array(scale)))
-    return Instances(tuple(size), gt_boxes=Boxes(corners), gt_classes=classes, gt_weights=confidences)
+    corners, classes, weights, extents = map(torch.from_numpy, objects.moved(scale=np.array(scale)))
+    return Instances(tuple(size), gt_boxes=Boxes(corners), gt_classes=classes, gt_weights=weights, gt_extents=extents)

@@ -37,7 +37,7 @@ def as_scored(record: Record, classes: list[str]) -> Record:
             "category_id": classes.index(label),
             "difficult": not confidence,
         }
-        for corners, label, confidence in record["given_boxes"]
+        for corners, label, confidence, _ in record["given_boxes"]
         if label in classes
     ]
     return record | {"annotations": boxes, "tags": sorted({box["category_id"] for box in boxes})}
@@ -100,5 +100,6 @@ def cross_validate(cfg: CfgNode, boxed: list[Record], folder: Path) -> Validated
     model.head = MeanOfHeads(heads)
     unseen_found = [found[index][0] for index in range(len(boxed))]
     matches = Matches.of(concatenate(unseen_found), collect_truths(boxed))
-    students = Labeller(cfg, model, matches.best_threshold() or cfg.BOICR.KEEP_SCORE)
+    # Of extents they know only what the person's boxes say, and less well than the student will.
+    students = Labeller(cfg, model, matches.best_threshold() or cfg.BOICR.KEEP_SCORE, teaches_extents=False)
     return Validated(students, unseen_found, Estimate.of(matches, len(boxed)).for_more_images(count / (count - 1)))

@@ -60,6 +60,7 @@ class Labeller(NamedTuple):
     cfg: CfgNode
     model: Any
     threshold: float
+    teaches_extents: bool = True
 
     def knows(self, name: str) -> bool:
         return name.casefold() in map(str.casefold, self.cfg.WEAK.CLASSES)
@@ -83,6 +84,6 @@ class Labeller(NamedTuple):
         confidences = (scores / 1.1).clip(max=1) ** 1.5
         kept = scores > LEAST_SCORE
         return [
-            GivenBox(rounded(b), name.casefold(), round(float(c), 2))
+            GivenBox(rounded(b), name.casefold(), round(float(c), 2), self.teaches_extents)
             for b, c in zip(own.boxes[kept], confidences[kept], strict=True)
         ]

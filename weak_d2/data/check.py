@@ -66,7 +66,7 @@ def review_tags(classes: list[str], records: list[Record], one_tag_per_image: bo
                 tags = some_of(classes[tag] for tag in record["tags"]) or "none"
                 problems.append(f"{record['file_name']} needs exactly one class, but has {tags}.")
         return problems, notes
-    boxed = {label for record in records for _, label, _ in record.get("given_boxes", ())}
+    boxed = {label for record in records for _, label, *_ in record.get("given_boxes", ())}
     everywhere = [
         name for index, name in enumerate(classes) if counts[index] == len(records) and name.casefold() not in boxed
     ]

@@ -62,11 +62,10 @@ class TrainLoader(_Loader):
         self.batch_size, self.seed, self.pin_memory, self.first_step = batch_size, seed, pin_memory, 0
 
     def __getitem__(self, position: int) -> Inputs:
-        """Each sample has a `seed` for the choices made about it, and its `step`."""
+        """Each sample has a `seed` for the choices made about it."""
         epoch, offset = divmod(position, len(self.records))
         record = self.records[_epoch_order(self.seed, epoch, len(self.records))[offset]]
-        seed = derive_seed(self.seed, "sample", position)
-        return self.mapper(record | {"seed": seed, "step": position // self.batch_size})
+        return self.mapper(record | {"seed": derive_seed(self.seed, "sample", position)})
 
     def __iter__(self) -> Generator[list[Inputs]]:
         size, rank, processes = self.batch_size, comm.get_rank(), comm.get_world_size()

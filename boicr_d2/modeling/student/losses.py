@@ -35,10 +35,14 @@ def shadow_loss(logits: Tensor, spans: Tensor) -> Tensor:
 def dense_losses(output: DenseOutput, boxes: Instances, patch: float) -> dict[str, Tensor]:
     """Every patch in a box learns it, and to score the IoU of its own box times the box's weight. Others score 0.
 
-    `boxes` have `gt_boxes`, `gt_classes` and `gt_weights`. Inside one of weight 0, its class is not taught. The losses
-    are sums, in which a box counts by the fourth root of its area, so that small things matter.
+    `boxes` have `gt_boxes`, `gt_classes` and perhaps `gt_weights`. Inside one of weight 0, its class is not taught.
+    One that is false in `gt_extents` teaches scores alone. The losses are sums, in which a box counts by the fourth
+    root of its area, so that small things matter.
     """
-    corners, classes, trust = boxes.gt_boxes.tensor / patch, boxes.gt_classes, boxes.gt_weights
+    corners, classes = boxes.gt_boxes.tensor / patch, boxes.gt_classes
+    trust, extents = (
+        boxes.get_fields().get(name, torch.ones_like(corners[:, 0])) for name in ("gt_weights", "gt_extents")
+    )
     near = centrality(cell_centres(output.rows.shape[1], output.columns.shape[1], corners), corners)
     one_hot = F.one_hot(classes, output.logits.shape[1]).float()
     weights = (((near > 0) & (trust == 0)).float() @ one_hot == 0).float()
@@ -56,10 +60,11 @@ def dense_losses(output: DenseOutput, boxes: Instances, patch: float) -> dict[st
     overlaps = box_iou(output.boxes.detach(), corners).gather(1, owners[:, None])[:, 0]
     quality = overlaps * (2 * near).clamp(max=1) * trust
     weights = torch.lerp(weights, shares.clamp(min=0.3)[:, None], own)
+    shares = shares * trust * extents[owners]
     misfit = giou_loss(output.boxes, wanted) + giou_loss(output.guesses, wanted) / 2
     shadows = shadow_loss(output.columns, wanted[:, 0::2]) + shadow_loss(output.rows, wanted[:, 1::2])
     return {
         "loss_scores": (quality_focal_loss(output.logits, own * quality[:, None]) * weights).sum(),
-        "loss_boxes": (misfit * shares * trust).sum(),
-        "loss_masks": (shadows * shares * trust).sum() / 4,
+        "loss_boxes": (misfit * shares).sum(),
+        "loss_masks": (shadows * shares).sum() / 4,
     }

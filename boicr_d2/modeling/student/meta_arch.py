@@ -50,7 +50,7 @@ def _cut(maps: Tensor, rows: Span, columns: Span, unit: int = 1) -> Tensor:
 
 @META_ARCH_REGISTRY.register()
 class Student(DetectionModel):
-    """A one-stage detector. It learns from `instances` with `gt_boxes` and `gt_classes`, and perhaps `gt_weights`.
+    """A one-stage detector. It learns from `instances` as `dense_losses` describes them.
 
     The backbone takes a large image in tiles of about `tile_patches` a side, whose maps are joined for the head.
     """
@@ -89,10 +89,7 @@ class Student(DetectionModel):
     def losses(self, inputs: Inputs, features: Features, picture: Callable[[], Tensor] | None = None) -> Features:
         if "instances" not in inputs:
             raise UserError("The student learns from `instances`, which a training input must have.")
-        boxes = sent_to(self.device, inputs["instances"])
-        if not boxes.has("gt_weights"):
-            boxes.gt_weights = torch.ones_like(boxes.gt_classes, dtype=torch.float32)
-        output = self.head(features)
+        boxes, output = sent_to(self.device, inputs["instances"]), self.head(features)
         with torch.autocast(self.device.type, enabled=False):
             return dense_losses(output, boxes, self.patch)
 

@@ -48,6 +48,16 @@ def test_a_doubtful_box_teaches_a_lower_score():
     assert sure < 0 < doubtful
 
 
+def test_a_box_without_its_extent_teaches_the_same_scores_and_no_box():
+    targets = instances([[0.0, 0, 21, 21], [42, 42, 70, 70]], [1, 0], [1, 1])
+    before = gradients(targets)
+    targets.gt_extents = torch.tensor([True, False])
+    boxes, logits = gradients(targets)
+    assert logits.equal(before[1])
+    assert boxes[:3, :3].equal(before[0][:3, :3])
+    assert (before[0][6:, 6:].any(), boxes[6:, 6:].any()) == (True, False)
+
+
 def test_an_image_without_boxes_is_all_background():
     boxes, logits = gradients(instances([], [], []))
     assert (boxes == 0).all()
@@ -143,7 +153,7 @@ def test_boxes_follow_their_objects_through_cropping_pasting_and_mirroring(seed)
         x0, y0, x1, y1 = box = random_boxes(random, 1, side - 2)[0].round().astype(int) + np.array([0, 0, 1, 1])
         maps = torch.zeros(side, side, 2)
         maps[y0:y1, x0:x1, label] = 1
-        return Scene(maps, Objects(box[None].astype(float), np.array([label]), np.ones(1)))
+        return Scene(maps, Objects(box[None].astype(float), np.array([label]), np.ones(1), np.ones(1, bool)))
 
     varied = scene(0, 30).cropped(20, 0, random).with_pasted(scene(1, 8).cut_round(0), random).mirrored(seed % 2)
     assert 0 in varied.objects.classes

@@ -17,7 +17,6 @@ from helpers import (
     make_model,
     make_records,
     run_cli,
-    shrunk,
     wrapped,
     write,
     write_image,
@@ -358,19 +357,14 @@ def test_a_class_that_only_the_boxes_have_is_named(toys, tmp_path, caplog):
     assert "tags.csv lacks: stra." in caplog.text
 
 
-def test_training_ends_on_a_persons_boxes_alone(toys, tmp_path, monkeypatch):
-    settings = {"MODEL.TIMM.NAME": "test_vit", "SOLVER.MAX_ITER": 100}
-    cfg = make_cfg("boicr", toys / "boxes.json", shrunk("boicr/student") | settings, "boicr/student")
-    model, (person, other) = make_model(cfg), make_records(cfg)[:2]
-    mapper, drawn = make_mapper(cfg, model, True), []
-    mapper.prepare(model, [person, {key: value for key, value in other.items() if key != "boxed_by_person"}])
-    scene = mapper._scene
-    monkeypatch.setattr(mapper, "_scene", lambda source: drawn.append(source.file) or scene(source))
-
-    def pseudo_share(step):
-        drawn.clear()
-        for seed in range(60):
-            mapper(person | {"seed": seed, "step": step})
-        return drawn.count(other["file_name"]) / len(drawn)
-
-    assert [*map(pseudo_share, (0, 35, 70))] == [pytest.approx(0.8, abs=0.1), pytest.approx(0.4, abs=0.1), 0]
+def test_only_a_teachers_pseudo_boxes_teach_extents(toys, tmp_path):
+    more = shutil.copytree(toys, tmp_path / "more")
+    write_image(more / "kite.png")
+    write(more / "tags.csv", (toys / "tags.csv").read_text() + "kite.png,kite\n")
+    assert (
+        train(more / "tags.csv", "--boxes", some_boxes(toys, tmp_path / "few.json", range(8)), "-o", tmp_path / "run")
+        == 0
+    )
+    images = json.loads((tmp_path / "run/pseudo_boxes.json").read_text())["images"]
+    boxes = [GivenBox(*box) for each in images.values() for box in each]
+    assert {(box.label == "kite", box.teaches_extent) for box in boxes} == {(True, True), (False, False)}
