@@ -15,6 +15,10 @@ RESAMPLES, FEWEST_TO_TRUST = 300, 10
 NEARLY_ALL = 0.9
 
 
+def _with_odds_times(percent: float, times: float) -> float:
+    return 100 * times * percent / (100 + (times - 1) * percent)
+
+
 class Estimate(NamedTuple):
     """mAP with its 95% interval, from detections on images that their models did not learn from."""
 
@@ -47,10 +51,14 @@ class Estimate(NamedTuple):
         low, high = np.percentile([*map(mean_ap, draws)], [2.5, 97.5]).tolist()
         return cls(images, mean_ap(np.ones(images, int)), low, high)
 
-    def for_more_images(self, times: float) -> Estimate:
-        """For a model that learns from `times` as many. The odds of a hit are taken to grow with them, at best."""
-        mean, high = (100 * times * each / (100 + (times - 1) * each) for each in (self.mean, self.high))
-        return self._replace(mean=mean, high=high)
+    def for_more(self, images: float, steps: float) -> Estimate:
+        """For a model with these multiples of the images and steps.
+
+        The odds of a hit are taken to grow with the images, and at best also with the root of the steps.
+        """
+        return self._replace(
+            mean=_with_odds_times(self.mean, images), high=_with_odds_times(self.high, images * steps**0.5)
+        )
 
     def __str__(self) -> str:
         doubt = " On so few, even the interval is unsure." * (self.images < FEWEST_TO_TRUST)

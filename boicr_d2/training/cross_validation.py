@@ -102,4 +102,5 @@ def cross_validate(cfg: CfgNode, boxed: list[Record], folder: Path) -> Validated
     matches = Matches.of(concatenate(unseen_found), collect_truths(boxed))
     # Of extents they know only what the person's boxes say, and less well than the student will.
     students = Labeller(cfg, model, matches.best_threshold() or cfg.BOICR.KEEP_SCORE, teaches_extents=False)
-    return Validated(students, unseen_found, Estimate.of(matches, len(boxed)).for_more_images(count / (count - 1)))
+    estimate = Estimate.of(matches, len(boxed)).for_more(count / (count - 1), steps / cfg.SOLVER.MAX_ITER)
+    return Validated(students, unseen_found, estimate)

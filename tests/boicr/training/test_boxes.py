@@ -278,8 +278,8 @@ def test_the_interval_holds_the_estimate_and_narrows_with_more_images():
 
 
 def test_more_images_raise_the_estimate_but_neither_its_floor_nor_a_hopeless_one():
-    assert Estimate(9, 50, 40, 100).for_more_images(1.5) == (9, 60, 40, 100)
-    assert Estimate(9, 0, 0, 0).for_more_images(1.5) == (9, 0, 0, 0)
+    assert Estimate(9, 50, 40, 70).for_more(images=1.5, steps=4) == (9, 60, 40, 87.5)
+    assert Estimate(9, 0, 0, 0).for_more(images=1.5, steps=4) == (9, 0, 0, 0)
 
 
 def test_classes_that_tags_cannot_teach_are_named():
