@@ -85,7 +85,7 @@ class DetectionMapper(Mapper):
     def given_boxes(self, record: Record) -> list[tuple[list[float], int, float, bool]]:
         """Its `GivenBox`es of the model's classes, with their numbers."""
         boxes, indices = record.get("given_boxes", ()), self.class_indices
-        return [(box, indices[label], *rest) for box, label, *rest in boxes if label in indices]
+        return [(box, indices[label], weight, extent) for box, label, weight, extent in boxes if label in indices]
 
     def seeds(self, record: Record, transforms: T.Transform, size: Size) -> Inputs:
         if not (self.is_train and (sure := [each for each in self.given_boxes(record) if each[2]])):
